@@ -1,0 +1,1 @@
+"""Knowledge probes: a folder for each family, with its definition and its card."""

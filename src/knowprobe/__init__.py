@@ -1,0 +1,36 @@
+"""Measure what a language model knows."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from knowprobe.errors import KnowprobeError
+    from knowprobe.evaluation import run
+    from knowprobe.report.compare import compare
+    from knowprobe.report.gate import gate
+    from knowprobe.report.site import leaderboard
+    from knowprobe.results.run import Run, load
+
+__version__ = "0.1.0"
+__all__ = ["KnowprobeError", "Run", "compare", "gate", "leaderboard", "load", "run"]
+
+# Imported on first use, so that a gate never waits for torch.
+_HOMES = {
+    "KnowprobeError": "errors",
+    "Run": "results.run",
+    "compare": "report.compare",
+    "gate": "report.gate",
+    "leaderboard": "report.site",
+    "load": "results.run",
+    "run": "evaluation",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'knowprobe' has no attribute {name!r}")
+    return getattr(import_module(f"knowprobe.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

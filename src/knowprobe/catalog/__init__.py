@@ -1,0 +1,1 @@
+"""Finds and validates the definitions of tasks."""

@@ -1,0 +1,49 @@
+"""The schema of a task's definition."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from knowprobe.data.source import Source
+
+
+class Definition(BaseModel):
+    """One variant of a family, with the fields that it inherits from the family filled in."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: str
+    """`family.variant`."""
+    folder: Path
+    """Where the definition, its card and any data that ships with it lie."""
+    title: str
+    summary: str
+    default: bool = False
+    """Whether the family's name alone runs this variant."""
+    licence: str
+    citation: str
+    homepage: str | None = None
+    republish: bool = False
+
+    sources: tuple[Source, ...] = ()
+    reader: str
+    data: dict[str, Any] = {}
+    """The reader's arguments."""
+    rows: int | dict[str, int]
+    """How many rows the whole benchmark's files have, for each split if there are several."""
+
+    kind: str
+    options: dict[str, Any] = {}
+    """The protocol's options and their defaults: what `--set` may change."""
+    main: str
+    average: Literal["items", "groups"] = "items"
+
+    @property
+    def family(self) -> str:
+        return self.name.partition(".")[0]
+
+    @property
+    def card(self) -> str:
+        """The family's description, in Markdown."""
+        return (self.folder / "card.md").read_text(encoding="utf-8")

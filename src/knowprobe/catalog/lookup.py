@@ -1,0 +1,55 @@
+"""From the names that a user types to definitions."""
+
+from collections.abc import Iterable, Iterator
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+
+import yaml
+from pydantic import ValidationError
+
+from knowprobe.catalog.definition import Definition
+from knowprobe.errors import KnowprobeError, invalid, unknown
+
+
+@cache
+def definitions() -> dict[str, Definition]:
+    """Every task that ships with knowprobe, by its full name."""
+    return {
+        definition.name: definition
+        for package in ("knowprobe.probes", "knowprobe.tasks")
+        for file in sorted(Path(str(files(package))).glob("*/definition.yaml"))
+        for definition in _read_family(file)
+    }
+
+
+def resolve(names: str | Iterable[str]) -> list[Definition]:
+    """The tasks that the names stand for, each once. A family stands for its default variants."""
+    known = definitions()
+    found: dict[str, Definition] = {}
+    for name in split_names(names):
+        matches = [
+            task for task in known.values() if name == task.name or (name == task.family and task.default)
+        ]
+        if not matches:
+            raise unknown("task", name, [*(task.family for task in known.values()), *known])
+        found.update((task.name, task) for task in matches)
+    if not found:
+        raise KnowprobeError("No task was named. `knowprobe tasks` lists them.")
+    return list(found.values())
+
+
+def split_names(names: str | Iterable[str]) -> list[str]:
+    """Names given as a list, with commas between them, or both."""
+    joined = names if isinstance(names, str) else ",".join(names)
+    return [name.strip() for name in joined.split(",") if name.strip()]
+
+
+def _read_family(file: Path) -> Iterator[Definition]:
+    family = yaml.safe_load(file.read_bytes())
+    for variant, fields in family.pop("variants").items():
+        name = f"{file.parent.name}.{variant}"
+        try:
+            yield Definition(name=name, folder=file.parent, **{**family, **fields})
+        except ValidationError as error:
+            raise invalid(f"{file}, variant {variant}", error) from error

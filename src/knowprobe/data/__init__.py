@@ -1,0 +1,1 @@
+"""Downloads, and a reader for each file format."""

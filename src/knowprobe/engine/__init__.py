@@ -1,0 +1,1 @@
+"""Runs a network quickly: batches, shared prefixes and precision. Knows no text and no task."""

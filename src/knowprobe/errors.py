@@ -1,0 +1,32 @@
+"""The errors that a user is meant to read."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
+
+
+class KnowprobeError(Exception):
+    """A refusal. The message names the cause and the remedy; the command line exits with status 2."""
+
+
+class Unavailable(KnowprobeError):
+    """One task cannot be run with this model or this data, though others may."""
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> KnowprobeError:
+    """The refusal of a misspelt name, with the nearest right one."""
+    names = {candidate.casefold(): candidate for candidate in known}
+    if nearest := get_close_matches(name.casefold(), names, n=1):
+        return KnowprobeError(f"There is no {what} '{name}'. Did you mean '{names[nearest[0]]}'?")
+    hint = f" Choose from: {', '.join(names.values())}." if names else ""
+    return KnowprobeError(f"There is no {what} '{name}'.{hint}")
+
+
+def invalid(where: object, error: "ValidationError") -> KnowprobeError:
+    """The refusal of a file or an option that does not fit its schema, with the first field at fault."""
+    first = error.errors()[0]
+    field = ".".join(str(part) for part in first["loc"])
+    return KnowprobeError(f"{where}: {field + ': ' if field else ''}{first['msg']}.")

@@ -1,0 +1,1 @@
+"""Per-item rows to scores, intervals and paired tests."""

@@ -1,0 +1,58 @@
+"""95% intervals of a score."""
+
+from statistics import NormalDist
+
+import numpy as np
+
+from knowprobe.metrics.metric import Floats, Metric
+from knowprobe.metrics.sample import Sample
+
+RESAMPLES = 2000
+Z = NormalDist().inv_cdf(0.975)
+
+
+def interval(sample: Sample, metric: Metric) -> tuple[float, float]:
+    """Wilson's interval for a plain share, else a percentile bootstrap within fixed groups."""
+    value = float(metric.score(sample.sums()))
+    pooled = metric.average == "items" or len(sample.names) == 1
+    hit_or_miss = (
+        metric.formula == "mean" and np.isin(sample.values[:, 0] / sample.values[:, -1], (0, 1)).all()
+    )
+    if hit_or_miss and pooled:
+        return wilson(value, len(sample))
+    low, high = np.quantile(metric.score(resample(sample)), (0.025, 0.975))
+    if hit_or_miss and np.isclose(low, high):
+        # No group holds both a hit and a miss. Resampling would claim certainty.
+        sizes = np.bincount(sample.groups)
+        return wilson(value, len(sizes) ** 2 / float((1 / sizes).sum()))
+    return min(float(low), value), max(float(high), value)
+
+
+def wilson(share: float, count: float) -> tuple[float, float]:
+    centre = share + Z**2 / (2 * count)
+    half = Z * (share * (1 - share) / count + Z**2 / (4 * count**2)) ** 0.5
+    scale = 1 + Z**2 / count
+    return max(0.0, min((centre - half) / scale, share)), min(1.0, max((centre + half) / scale, share))
+
+
+def resample(sample: Sample, resamples: int = RESAMPLES) -> Floats:
+    """Seeded bootstrap sums, [resample, group, column]. They do not depend on the order of the items."""
+    random = np.random.default_rng(0)
+    sizes = np.bincount(sample.groups)
+    members = np.split(sample.values[np.argsort(sample.groups)], np.cumsum(sizes)[:-1])
+    # A group of one item has no spread of its own, so such groups draw from one another.
+    lone = sample.values[sizes[sample.groups] == 1]
+    lone = lone[np.lexsort(lone.T)]
+    sums = np.empty((resamples, len(sizes), sample.values.shape[1]))
+    for group, values in enumerate(members):
+        size = len(values)
+        if size == 1:
+            sums[:, group] = random.choice(lone, resamples)
+            continue
+        # Drawing n - 1 of n and scaling up removes the bootstrap's bias in small groups (Rao and Wu).
+        # Counts of distinct lines are drawn, not items, so hits and misses cost the same at any size.
+        distinct, counts = np.unique(values, axis=0, return_counts=True)
+        for part in np.array_split(np.arange(resamples), 1 + len(distinct) // 2000):
+            draws = random.multinomial(size - 1, counts / size, len(part))
+            sums[part, group] = draws @ distinct * (size / (size - 1))
+    return sums

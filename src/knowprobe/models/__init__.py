@@ -1,0 +1,1 @@
+"""A checkpoint as a model that answers requests."""

@@ -1,0 +1,1 @@
+"""Comparisons, the gate, exports and the site, all made from run folders alone."""

@@ -1,0 +1,125 @@
+"""The schema of `run.json`."""
+
+import re
+import shlex
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, field_validator
+
+from knowprobe.metrics.metric import FORMULAS, Average, Metric
+
+FORMAT = 1
+# A task's name is also a file's name, so it may not lead out of the folder.
+TASK_NAME = r"\w[\w.\-]*"
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Score(_Record):
+    """A metric's value with its 95% interval, and the recipe by which it follows from the rows."""
+
+    value: float
+    low: float
+    high: float
+    columns: tuple[str, ...]
+    formula: str
+    average: Average
+    better: Literal["higher", "lower"]
+    share: bool
+
+    @field_validator("formula")
+    @classmethod
+    def _known(cls, formula: str) -> str:
+        if formula not in FORMULAS:
+            raise ValueError(f"the formula '{formula}' needs a newer knowprobe")
+        return formula
+
+    @property
+    def metric(self) -> Metric:
+        return Metric(self.columns, self.formula, self.average, self.better, self.share)
+
+
+class Subset(_Record):
+    """The part of a task that was asked for. With neither field, that is all of it."""
+
+    limit: int | None = None
+    groups: tuple[str, ...] | None = None
+
+
+class TaskRecord(_Record):
+    signature: str
+    """A hash of the protocol and of every item in the data, whether or not it was asked."""
+    protocol: str
+    """A hash of the kind, its version and the options. Rows pair by id where this is equal."""
+    kind: str
+    setting: Literal["zero-shot", "few-shot", "frozen", "fine-tuned"] = "zero-shot"
+    options: dict[str, Any] = {}
+    """The options in which the run departs from the task's definition."""
+    main: str
+    scored: int
+    total: int
+    """The items in the data, before `subset` and before the model's own limits."""
+    skipped: dict[str, int] = {}
+    """Items that were asked but could not be scored, by reason."""
+    subset: Subset = Subset()
+    partial: tuple[str, ...] = ()
+    """Why this is not the whole benchmark: a subset, or data that is incomplete."""
+    republish: bool = False
+    """Whether the data's licence lets prompts appear on a public page."""
+    precision: str
+    device: str
+    seconds: float
+    peak_memory: int | None = None
+    """Bytes: of the GPU where one was used, else of the process."""
+    finished: str
+    metrics: dict[str, Score]
+    """Empty if no item was scored."""
+    groups: dict[str, dict[str, int | float]]
+    """For each group, `scored` and the value of every metric."""
+    group_labels: dict[str, str] = {}
+
+
+class ModelRecord(_Record):
+    name: str
+    fingerprint: str
+    family: str
+    architecture: str
+    parameters: int
+    revision: str | None = None
+    """The commit, for a model from the Hub."""
+    quantization: str | None = None
+
+
+class RunRecord(_Record):
+    format: Literal[1] = 1
+    versions: dict[str, str] = {}
+    model: ModelRecord
+    tasks: dict[str, TaskRecord] = {}
+    unavailable: dict[str, str] = {}
+    """Tasks that were asked for through their family but could not be run, with the reason."""
+
+    @field_validator("tasks")
+    @classmethod
+    def _safe_names(cls, tasks: dict[str, TaskRecord]) -> dict[str, TaskRecord]:
+        for name in tasks:
+            if not re.fullmatch(TASK_NAME, name):
+                raise ValueError(f"{name!r} is not a task's name")
+        return tasks
+
+    def command(self, task: str) -> str:
+        """The shell command that reproduces one task."""
+        result = self.tasks[task]
+        words = ["knowprobe", "run", "--model", self.model.name, "--tasks", task]
+        if self.model.revision:
+            words += ["--revision", self.model.revision]
+        if result.subset.groups:
+            words += ["--groups", ",".join(result.subset.groups)]
+        if result.subset.limit:
+            words += ["--limit", str(result.subset.limit)]
+        for key, value in result.options.items():
+            words += ["--set", f"{key}={value}"]
+        if result.precision in ("fp32", "fp16", "bf16"):
+            words += ["--precision", result.precision]
+        return shlex.join(words)

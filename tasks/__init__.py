@@ -1,0 +1,1 @@
+"""Downstream tasks: a folder for each family, with its definition and its card."""
