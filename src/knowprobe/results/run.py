@@ -1,5 +1,6 @@
 """Reading a run folder."""
 
+import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -54,6 +55,15 @@ class Run:
         """The rows with `prompt`, `gold` and `prediction`, which are null where `text/` was left behind."""
         rows = self.rows(task)
         return with_text(rows, text_file(self.path, task), stamp_of(rows))
+
+    def digest(self) -> str:
+        """A hash of `run.json` and of the rows, by which a board names the runs that it has verified."""
+        # As parsed, so that a checkout which changes line ends keeps the hash.
+        record = json.dumps(json.loads((self.path / "run.json").read_bytes()), sort_keys=True)
+        total = hashlib.sha256(record.encode())
+        for task in sorted(self.tasks):
+            total.update(hashlib.sha256(rows_file(self.path, task).read_bytes()).digest())
+        return total.hexdigest()
 
 
 def load(run: Run | str | PathLike[str]) -> Run:

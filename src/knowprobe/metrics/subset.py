@@ -1,0 +1,18 @@
+"""The items that `--limit` takes."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def seeded_subset(items: NDArray[np.uint64], groups: NDArray[np.intp], limit: int) -> NDArray[np.bool_]:
+    """Which of the distinct items are among the first `limit`, when the groups take turns.
+
+    Ids are hashes of content, so their order is a shuffle that is the same for every model and every order
+    of the data. A smaller subset lies within every larger one.
+    """
+    by_group = np.lexsort((items, groups))
+    turn = np.empty(len(items), dtype=np.intp)
+    turn[by_group] = np.arange(len(items)) - np.searchsorted(groups[by_group], groups[by_group])
+    chosen = np.zeros(len(items), dtype=np.bool_)
+    chosen[np.lexsort((items, turn))[:limit]] = True
+    return chosen
