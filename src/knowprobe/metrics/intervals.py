@@ -23,8 +23,7 @@ def interval(sample: Sample, metric: Metric) -> tuple[float, float]:
     low, high = np.quantile(metric.score(resample(sample)), (0.025, 0.975))
     if hit_or_miss and np.isclose(low, high):
         # No group holds both a hit and a miss. Resampling would claim certainty.
-        sizes = np.bincount(sample.groups)
-        return wilson(value, len(sizes) ** 2 / float((1 / sizes).sum()))
+        return wilson(value, sample.effective_size())
     return min(float(low), value), max(float(high), value)
 
 

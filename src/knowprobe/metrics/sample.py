@@ -46,6 +46,11 @@ class Sample:
             self.items[chosen], groups, tuple(self.names[i] for i in present), self.values[chosen]
         )
 
+    def effective_size(self) -> float:
+        """The number of items whose plain mean would be as precise as the mean over these groups."""
+        sizes = np.bincount(self.groups)
+        return len(sizes) ** 2 / float((1 / sizes).sum())
+
     def sums(self) -> Floats:
         """[group, column], as `Metric.score` takes them."""
         return _add_up(self.groups, self.values, len(self.names))
