@@ -1,0 +1,192 @@
+"""From a source to files in a data folder.
+
+A download is verified and unpacked out of sight, and each of its paths is then renamed into place. So a path
+that exists is whole, whatever befell the process that made it.
+"""
+
+import hashlib
+import re
+import shutil
+import sys
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO
+
+from knowprobe.data.cache import cache_folder
+from knowprobe.data.source import INNER_PATH, Source
+from knowprobe.errors import KnowprobeError
+
+MAX_UNPACKED_BYTES = 4 * 2**30
+
+
+class _Rejected(Exception):
+    """A file is not the pinned one."""
+
+
+def locate(sources: Sequence[Source], data_dir: Path | None) -> Path:
+    """The folder to read from: the user's own as it is, or else the cache with what it lacked downloaded."""
+    if data_dir is None:
+        folder = cache_folder() / "data"
+        for source in sources:
+            fetch(source, folder)
+        return folder
+    folder = data_dir.expanduser()
+    if absent := [source for source in sources if len(_missing(source, folder)) == len(source.paths)]:
+        places = "".join(
+            f"\n  {', '.join(str(folder / path) for path in source.paths)}"
+            f"\n    {'unpacked ' if source.members else ''}from {source.url}"
+            for source in absent
+        )
+        raise KnowprobeError(
+            f"The data folder {folder} lacks:{places}\n"
+            "Put it there by hand, or let `knowprobe data fetch` do so with the same tasks and --data-dir."
+        )
+    return folder
+
+
+def present(source: Source, folder: Path) -> bool:
+    """Whether the folder has every path of the source."""
+    return not _missing(source, folder)
+
+
+def fetch(source: Source, folder: Path) -> bool:
+    """Add those of the source's paths that the folder lacks. Returns whether there were any."""
+    folder = folder.expanduser()
+    if present(source, folder):
+        return False
+    from filelock import FileLock
+
+    work = folder / ".knowprobe-unpacking"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / ".knowprobe-lock"):
+            if present(source, folder):  # Another process held the lock and has fetched it.
+                return False
+            shutil.rmtree(work, ignore_errors=True)  # Left by a process that was killed.
+            work.mkdir()
+            try:
+                _install(source, folder, work)
+            finally:
+                shutil.rmtree(work, ignore_errors=True)
+    except OSError as error:
+        raise KnowprobeError(
+            f"Could not store {source.url} in {folder}: {_cause(error)}. "
+            "Make room there, or choose a folder that can be written with --data-dir or KNOWPROBE_CACHE."
+        ) from error
+    return True
+
+
+def members_digest(folder: Path) -> str:
+    """The SHA-256 of what `sha256sum` prints for the folder's files, sorted by path, with LF line ends."""
+    files = {file.relative_to(folder).as_posix(): file for file in folder.rglob("*") if file.is_file()}
+    total = hashlib.sha256()
+    for name, file in sorted(files.items()):
+        content = file.read_bytes().replace(b"\r\n", b"\n")
+        total.update(f"{hashlib.sha256(content).hexdigest()}  {name}\n".encode())
+    return total.hexdigest()
+
+
+def _missing(source: Source, folder: Path) -> list[str]:
+    """The source's paths that are absent or are empty folders."""
+    try:
+        return [path for path in source.paths if not _filled(folder / path)]
+    except OSError as error:
+        raise KnowprobeError(f"Could not read {error.filename}: {_cause(error)}.") from error
+
+
+def _filled(path: Path) -> bool:
+    return any(path.iterdir()) if path.is_dir() else path.exists()
+
+
+def _install(source: Source, folder: Path, work: Path) -> None:
+    by_hand = folder / "downloads" / source.file_name
+    remedy = f"Download it by other means, save it as {by_hand} and try again."
+    file = by_hand if by_hand.exists() else work / "download"
+    if file != by_hand:
+        try:
+            _download(source.url, file)
+        except OSError as error:
+            raise KnowprobeError(f"Could not download {source.url}: {_cause(error)}. {remedy}") from error
+    staged = work / "data"
+    try:
+        _stage(source, file, staged)
+    except (_Rejected, tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
+        what = f"{by_hand} is not the file of" if file == by_hand else "A wrong file came from"
+        raise KnowprobeError(f"{what} {source.url}: {error}. {remedy}") from error
+    for path in _missing(source, folder):
+        target = folder / path
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if target.is_dir():
+            target.rmdir()
+        (staged / path).rename(target)
+
+
+def _download(url: str, file: Path) -> None:
+    import pooch
+
+    print(f"Downloading {url}", file=sys.stderr)
+    pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), chunk_size=2**16)(url, str(file), None)
+
+
+def _stage(source: Source, file: Path, staged: Path) -> None:
+    """Verify the file, and lay it out below `staged` as it will be in the data folder."""
+    if source.pins == "download":
+        with file.open("rb") as content:
+            _verify("its SHA-256", hashlib.file_digest(content, "sha256").hexdigest(), source)
+    target = staged / source.into
+    target.parent.mkdir(parents=True)
+    if source.members is None:
+        shutil.copyfile(file, target)
+        return
+    _unpack(_zip_files(file) if source.url.endswith(".zip") else _tar_files(file), source.members, target)
+    if source.pins == "members":
+        _verify("the digest of its members", members_digest(target), source)
+    if missing := _missing(source, staged):
+        raise _Rejected(f"it has nothing for {missing[0]}")
+
+
+def _verify(what: str, digest: str, source: Source) -> None:
+    if digest != source.sha256:
+        raise _Rejected(f"{what} is {digest}, not {source.sha256}")
+
+
+def _unpack(files: Iterator[tuple[str, int, IO[bytes]]], members: re.Pattern[str], target: Path) -> None:
+    """Write the chosen members as plain files, whatever links, modes and owners the archive gives them."""
+    unpacked = 0
+    for name, size, content in files:
+        if not (match := members.fullmatch(name.removeprefix("./"))):
+            continue
+        path = "/".join(match.groups())
+        if not re.fullmatch(INNER_PATH, path):
+            raise _Rejected(f"its member {name!r} has an unsafe name")
+        unpacked += size
+        if unpacked > MAX_UNPACKED_BYTES:
+            raise _Rejected(f"it unpacks to more than {MAX_UNPACKED_BYTES:,} bytes")
+        (target / path).parent.mkdir(parents=True, exist_ok=True)
+        with (target / path).open("wb") as copy:
+            shutil.copyfileobj(content, copy)
+
+
+def _zip_files(file: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
+    with zipfile.ZipFile(file) as archive:
+        for member in archive.infolist():
+            if not member.is_dir():
+                with archive.open(member) as content:
+                    yield member.filename, member.file_size, content
+
+
+def _tar_files(file: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
+    with tarfile.open(file) as archive:
+        for member in archive:
+            if member.isfile() and (content := archive.extractfile(member)):
+                yield member.name, member.size, content
+
+
+def _cause(error: BaseException) -> str:
+    """The system's own words, such as "Connection refused", from under the errors that wrap them."""
+    if words := getattr(error, "strerror", None):
+        return str(words)
+    return _cause(error.__context__) if error.__context__ else str(error)
