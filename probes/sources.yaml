@@ -32,7 +32,8 @@ bear:
   pins: members
   sha256: 6a5cb0d1d1b726574dcf86aff9993d311936e722bd5a83a4bd576d06685d6864
   into: bear
-  members: '[^/]+/(BEAR|BEAR-big)/(P\d+\.jsonl|metadata_relations\.json)'
+  # BEAR-big's metadata names P414, for which there are no facts.
+  members: '[^/]+/(BEAR|BEAR-big)/(?!P414\.)(P\d+\.jsonl|metadata_relations\.json)'
   folders: [BEAR, BEAR-big]
 
 # The bucket's name is spelt so.
