@@ -1,5 +1,6 @@
 """Two models on the same items: the difference of their scores, its interval and its test."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
@@ -51,20 +52,33 @@ class Pair:
         steps = self._score_after(middle, half) - self._score_after(middle, -half)
         return np.where(np.abs(steps) < 1e-14, 0, steps)
 
+    def gains(self) -> Floats:
+        """The steps, signed so that more is better."""
+        return self.direction * self.steps()
+
+    @property
+    def direction(self) -> int:
+        """1 if higher is better, else -1."""
+        return 1 if self.metric.better == "higher" else -1
+
     def item_weight(self) -> float:
         """How far the score falls when a typical item is lost."""
         count = self.a.effective_size() if self.metric.average == "groups" else len(self)
-        return (1 if self.metric.share else max(map(abs, self.scores()))) / count
+        weight = (1 if self.metric.share else max(map(abs, self.scores()))) / count
+        if self.metric.formula != "mean" and (steps := self.steps()).any():
+            # In a ratio such as F1 only some items count, so each of them weighs more.
+            return max(weight, float(np.sqrt(np.mean(steps[steps != 0] ** 2))))
+        return weight
 
     def _score_after(self, sums: Floats, changes: Floats) -> Floats:
-        """For each item, the score if its line of `changes` is added to `sums`, up to a constant per group."""
+        """For each item, the score if its line of `changes` is added to `sums`, but for a constant."""
         formula = FORMULAS[self.metric.formula]
         if self.metric.average == "groups":
             return formula(sums[self.a.groups] + changes) / len(sums)
         return formula(sums.sum(axis=0) + changes)
 
     def variance(self) -> float:
-        """The variance of the difference, by the jackknife: items are left out in turn within fixed groups."""
+        """The variance of the difference, by a jackknife of items within fixed groups."""
         groups = self.a.groups
         sizes = np.bincount(groups)[groups]
         without = []
@@ -95,7 +109,12 @@ class Difference:
 
 def paired_test(pair: Pair, margin: float = 0.0) -> float:
     """The two-sided p-value of the difference, or of its part beyond `margin`."""
-    return flip_test(pair.steps(), margin) if len(pair) else 1.0
+    if not len(pair):
+        return 1.0
+    steps = pair.steps()
+    a, b = pair.scores()
+    # The steps of a ratio add up to its difference only nearly, so both have to clear the margin.
+    return flip_test(steps, margin) if (b - a) * np.sign(steps.sum()) > margin else 1.0
 
 
 def difference(pair: Pair) -> Difference:
@@ -108,3 +127,25 @@ def difference(pair: Pair) -> Difference:
         widest = 2.0 if min(pair.a.values.min(), pair.b.values.min()) < 0 else 1.0
         low, high = max(low, -widest), min(high, widest)
     return Difference(a, b, b - a, low, high, paired_test(pair), len(pair))
+
+
+def smallest_drop(pair: Pair, level: float, margin: float = 0.0) -> float | None:
+    """The smallest drop with a p-value within `level`, or None if a has not that much to lose.
+
+    Items that changed both ways are kept as noise, and typical items are lost on top of them.
+    """
+    weight = pair.item_weight()
+    if not weight:
+        return None
+    steps = pair.steps() / weight
+    each_way = round(min((steps[steps < 0] ** 2).sum(), (steps[steps > 0] ** 2).sum()))
+    most = len(pair)
+    if pair.metric.share:
+        a = pair.scores()[0]
+        most = min(most, int((a if pair.direction > 0 else 1 - a) / weight + 1e-6))
+
+    def seen(lost: int) -> bool:
+        return flip_test(np.repeat([1.0, -1.0], [each_way + lost, each_way]), margin / weight) <= level
+
+    lost = bisect_left(range(most + 1), True, key=seen)
+    return lost * weight if lost <= most else None

@@ -1,0 +1,193 @@
+"""`knowprobe compare`, `gate` and `export`."""
+
+import json
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.text import Text
+
+from knowprobe.cli.console import err, out
+from knowprobe.errors import KnowprobeError
+
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Tasks = Annotated[
+    str | None, typer.Option("--tasks", "--task", metavar="A,B", help="Only these tasks or families.")
+]
+MetricName = Annotated[
+    str | None,
+    typer.Option("--metric", metavar="NAME", help="This metric, where a task has it, not the main one."),
+]
+_STYLES = {
+    r"(?m)^(task|metric|relation)  .*|^── .*": "bold",
+    r"(?m)^(FAIL|ERROR)\b|  (FAIL|ERROR)$|^(REGRESSION|CANNOT JUDGE)\b.*": "bold red",
+    r"(?m)^PASS: .*|  pass$": "bold green",
+    r"(?m)^WARN\b|  WARN$|^PASS WITH .*": "bold yellow",
+    r"(?m)^(Shares are|Note:) .*|  not gated$": "dim",
+}
+
+
+class Format(StrEnum):
+    eee = "eee"
+    model_card = "model-card"
+    csv = "csv"
+    markdown = "markdown"
+    latex = "latex"
+
+
+def compare(
+    a: Annotated[Path, typer.Argument(metavar="RUN_A", help="The run to start from.")],
+    b: Annotated[Path, typer.Argument(metavar="RUN_B", help="The run to compare with it.")],
+    tasks: Tasks = None,
+    metric: MetricName = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="List every relation and item that changed.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Compare two runs on the same items: differences, intervals, p-values, and items gained and lost."""
+    from knowprobe.report.compare import compare
+
+    comparison = compare(a, b, tasks=tasks, metric=metric)
+    if as_json:
+        _print_json(comparison.to_dict())
+        return
+    _print(comparison.text(everything=everything))
+    if len(comparison.tasks) > 1 and not everything:
+        err.print("Add --tasks NAME for one task's relations and items, or --all.", style="dim")
+
+
+def gate(
+    baseline: Annotated[Path, typer.Argument(metavar="BASELINE", help="The run that sets the standard.")],
+    candidate: Annotated[Path, typer.Argument(metavar="CANDIDATE", help="The run to judge.")],
+    config: Annotated[
+        Path | None, typer.Option(metavar="gate.toml", help="Tolerances, floors and other rules.")
+    ] = None,
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
+    markdown: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a summary in Markdown.")
+    ] = None,
+    show_prompts: Annotated[
+        bool, typer.Option("--show-prompts", help="Put private or licensed prompts in those files too.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Fail if the candidate knows less than the baseline.
+
+    Exit status: 0 for a pass, 1 for a regression, 2 if the runs cannot be judged.
+    """
+    from knowprobe.report.gate import gate
+    from knowprobe.report.verdict import Finding, Verdict
+
+    refusal = None
+    try:
+        verdict = gate(baseline, candidate, config)
+    except KnowprobeError as error:
+        # CI reads the files, so a refusal goes there too, and replaces what an earlier pass left.
+        refusal = error
+        verdict = Verdict(
+            str(baseline), str(candidate), findings=(Finding("error", "", "input", str(error)),)
+        )
+    if as_json:
+        _print_json(verdict.to_dict())
+    elif not refusal:
+        _print(str(verdict))
+    for file, render in ((junit, verdict.junit), (markdown, verdict.markdown)):
+        if file:
+            _write(file, render(show_prompts=show_prompts))
+    if refusal:
+        raise refusal
+    if verdict.exit_code:
+        raise typer.Exit(verdict.exit_code)
+
+
+def export(
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run folders.")],
+    format: Annotated[Format, typer.Option("--format", "-f", help="What to write.")] = Format.markdown,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", "--output_path", metavar="PATH", help="A file; for eee, also a folder."
+        ),
+    ] = None,
+    tasks: Tasks = None,
+    metric: MetricName = None,
+    baseline: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="Mark significant differences from this run.")
+    ] = None,
+    shared_items: Annotated[
+        bool, typer.Option("--shared-items", help="Score every run on the items that all of them scored.")
+    ] = False,
+    transpose: Annotated[bool, typer.Option("--transpose", help="Tasks as rows, models as columns.")] = False,
+    organization: Annotated[
+        str, typer.Option(metavar="NAME", help="For eee: who made the runs.")
+    ] = "unknown",
+    relationship: Annotated[
+        str,
+        typer.Option(
+            metavar="KIND", help="For eee: first_party, third_party, collaborative or other, to the model."
+        ),
+    ] = "other",
+) -> None:
+    """Write runs as a table for a paper, a model card's metadata, or Every Eval Ever records."""
+    from knowprobe.report import export
+
+    if format not in (Format.eee, Format.model_card):
+        text = export.table(
+            runs,
+            format,
+            tasks=tasks,
+            metric=metric,
+            baseline=baseline,
+            shared_items=shared_items,
+            transpose=transpose,
+        )
+    elif metric or baseline or shared_items or transpose:
+        raise KnowprobeError(
+            f"--metric, --baseline, --shared-items and --transpose are for tables. Leave them out."
+        )
+    elif format is Format.model_card:
+        if output and output.suffix.lower() == ".md" and output.exists():
+            raise KnowprobeError(
+                f"This would replace all of {output}. Leave out -o, and paste the block into it."
+            )
+        text = export.model_card(runs, tasks=tasks)
+    else:
+        records = export.every_eval_ever(
+            runs, tasks=tasks, organization=organization, relationship=relationship
+        )
+        if output and output.suffix not in (".json", ".jsonl"):
+            for path, record in records.items():
+                _write(output / path, record)
+                print(output / path)
+            return
+        if output and output.suffix == ".json" and len(records) > 1:
+            raise KnowprobeError(
+                "A record describes one run. For several, give -o a folder or a .jsonl file."
+            )
+        text = "".join(records.values())
+    if output:
+        _write(output, text)
+    else:
+        sys.stdout.write(text)
+
+
+def _print(report: str) -> None:
+    text = Text(report)
+    for pattern, style in _STYLES.items():
+        text.highlight_regex(pattern, style)
+    out.print(text, soft_wrap=True)
+
+
+def _print_json(content: dict[str, Any]) -> None:
+    print(json.dumps(content, indent=1))
+
+
+def _write(file: Path, text: str) -> None:
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text, encoding="utf-8", newline="\n")
+    except OSError as error:
+        raise KnowprobeError(f"Cannot write {file}: {error.strerror}. Name another place.") from error

@@ -1,0 +1,200 @@
+"""Two runs side by side, on the items that both scored."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from knowprobe.errors import KnowprobeError, unknown
+from knowprobe.metrics.paired import Difference, Pair, difference
+from knowprobe.report.escape import one_line
+from knowprobe.report.layout import change_cells, counted, p_value, text_table
+from knowprobe.report.matching import Ids, Item, Match, obstacle
+from knowprobe.report.selection import chosen_tasks
+from knowprobe.results.run import Run, load
+
+_HEADER = ["A", "B", "B - A", "95% interval", "p", "gained", "lost", "items"]
+
+
+@dataclass(frozen=True)
+class Change(Difference):
+    """A difference, with the number of items on which b is better and worse."""
+
+    gained: int
+    lost: int
+
+    @classmethod
+    def of(cls, pair: Pair) -> "Change":
+        gains = pair.gains()
+        return cls(**asdict(difference(pair)), gained=int((gains > 0).sum()), lost=int((gains < 0).sum()))
+
+    def cells(self, share: bool) -> list[str]:
+        counts = (self.gained, self.lost, self.items)
+        return [*change_cells(self, share), p_value(self.p), *(f"{count:,}" for count in counts)]
+
+
+@dataclass(frozen=True)
+class TaskComparison:
+    metric: str
+    """The metric of `groups`, `gained` and `lost`."""
+    metrics: dict[str, Change]
+    groups: dict[str, Change]
+    notes: tuple[str, ...]
+    match: Match = field(repr=False)
+    pair: Pair = field(repr=False)
+
+    def gained(self) -> tuple[Item, ...]:
+        return self.match.describe(self.pair.a.items[self.pair.gains() > 0])
+
+    def lost(self) -> tuple[Item, ...]:
+        return self.match.describe(self.pair.a.items[self.pair.gains() < 0])
+
+    def only_a(self) -> tuple[Item, ...]:
+        return self.match.describe(_only_a(self.match, self.pair))
+
+    def only_b(self) -> tuple[Item, ...]:
+        return self.match.describe(self.match.added)
+
+    def to_dict(self) -> dict[str, Any]:
+        lists = {"gained": self.gained, "lost": self.lost, "only_a": self.only_a, "only_b": self.only_b}
+        return {
+            "metric": self.metric,
+            "better": self.pair.metric.better,
+            "metrics": {name: asdict(change) for name, change in self.metrics.items()},
+            "groups": {name: asdict(change) for name, change in self.groups.items()},
+            **{name: [item.id for item in items()] for name, items in lists.items()},
+            "notes": list(self.notes),
+        }
+
+    def details(self, most: int | None) -> list[str]:
+        """The other metrics, the relations that moved, and some of the items."""
+        lines = []
+        if len(self.metrics) > 1:
+            rows = [[name, *it.cells(self.match.metric(name).share)] for name, it in self.metrics.items()]
+            lines += [*text_table([["metric", *_HEADER], *rows], "l" + "r" * 8), ""]
+        moved = [name for name, change in self.groups.items() if change.gained or change.lost]
+        moved.sort(key=lambda name: self.pair.direction * self.groups[name].change)
+        if len(self.groups) > 1 and moved:
+            shown = moved if most is None or len(moved) <= 2 * most else moved[:most] + moved[-most:]
+            rows = [[self.match.label(it), *self.groups[it].cells(self.pair.metric.share)] for it in shown]
+            lines += text_table([["relation", *_HEADER], *rows], "l" + "r" * 8)
+            if len(shown) < len(moved):
+                lines.insert(len(lines) - len(shown) // 2, f"({len(moved) - len(shown)} more in between)")
+            if still := len(self.groups) - len(moved):
+                lines.append(f"({counted(still, 'relation')} unchanged)")
+            lines.append("")
+        lists = {"lost": self.lost(), "gained": self.gained()}
+        if self.match.data_changed:
+            lists |= {"only in A": self.only_a(), "only in B": self.only_b()}
+        for title, items in lists.items():
+            if items:
+                shown_items = items[:: max(1, len(items) // most)][:most] if most else items
+                part = f", {len(shown_items)} of them" if len(shown_items) < len(items) else ""
+                lines.append(f"{counted(len(items), 'item')} {title}{part}:")
+                lines += [*(f"  {one_line(item.line())}" for item in shown_items), ""]
+        return lines
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """What `compare` found. Print it for the report."""
+
+    a: Run
+    b: Run
+    tasks: dict[str, TaskComparison] = field(repr=False)
+    left_out: dict[str, str] = field(repr=False)
+    """Tasks that could not be compared, with the reason."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "a": self.a.model.name,
+            "b": self.b.model.name,
+            "tasks": {name: task.to_dict() for name, task in self.tasks.items()},
+            "left_out": self.left_out,
+        }
+
+    def text(self, *, everything: bool = False) -> str:
+        """The report. Of several tasks it gives the details only if `everything` is asked for."""
+        lines = [
+            one_line(f"{side}: {run.model.name} ({run.path})") for side, run in (("A", self.a), ("B", self.b))
+        ]
+        rows = [
+            [
+                name,
+                it.metric + " ↓" * (it.pair.direction < 0),
+                *it.metrics[it.metric].cells(it.pair.metric.share),
+            ]
+            for name, it in self.tasks.items()
+        ]
+        lines += ["", *text_table([["task", "metric", *_HEADER], *rows], "ll" + "r" * 8), ""]
+        notes = [f"{name}: {note}" for name, task in self.tasks.items() for note in task.notes]
+        notes += [f"{name} is not compared. {reason}" for name, reason in self.left_out.items()]
+        lines += [*map(one_line, notes), ""] if notes else []
+        alone = len(self.tasks) == 1
+        for name, task in self.tasks.items():
+            if (everything or alone) and (details := task.details(None if everything else 5)):
+                lines += details if alone else [f"── {name}", "", *details]
+        lower = " ↓ Lower is better." if any(task.pair.direction < 0 for task in self.tasks.values()) else ""
+        lines.append(f"Shares are in percent. Each p stands alone, uncorrected for the others.{lower}")
+        return "\n".join(lines)
+
+    def __str__(self) -> str:
+        return self.text()
+
+
+def compare(
+    a: Run | str | PathLike[str],
+    b: Run | str | PathLike[str],
+    *,
+    tasks: str | Iterable[str] | None = None,
+    metric: str | None = None,
+) -> Comparison:
+    """Compare b with a, per task and relation. `metric` replaces the main one in tasks that have it."""
+    a, b = load(a), load(b)
+    names = chosen_tasks([a, b], tasks)
+    known = {name: None for task in names if task in a.tasks for name in a.tasks[task].metrics}
+    if metric is not None and metric not in known:
+        raise unknown("metric", metric, known)
+    compared, left_out = {}, {}
+    for task in names:
+        if reason := obstacle(a, b, task):
+            left_out[task] = reason
+            continue
+        match = Match.of(a, b, task)
+        if len(match.pair(match.main)):
+            compared[task] = _compare_task(match, metric if metric in a.tasks[task].metrics else None)
+        else:
+            left_out[task] = "No item was scored in both runs. Run both on the same data."
+    if not compared:
+        first = next((f"{task}: {reason}" for task, reason in left_out.items()), "Neither has a result.")
+        raise KnowprobeError(f"{a.path} and {b.path} have no task to compare. {first}")
+    return Comparison(a, b, compared, left_out)
+
+
+def _compare_task(match: Match, metric: str | None) -> TaskComparison:
+    metric = metric or match.main
+    first, second = match.a.tasks[match.task], match.b.tasks[match.task]
+    pairs = {name: match.pair(name) for name in first.metrics if name in second.metrics or name == metric}
+    pair = pairs[metric]
+    notes = match.notes("A", "B")
+    only_a, only_b = len(_only_a(match, pair)), len(match.added)
+    if only_a or only_b:
+        cause = "the data differs; " if match.data_changed else ""
+        notes.append(
+            f"{cause}both scores are on the {counted(len(pair), 'shared item')}, "
+            f"without {only_a:,} scored only in A and {only_b:,} only in B"
+        )
+    return TaskComparison(
+        metric,
+        {name: Change.of(each) for name, each in pairs.items()},
+        {group: Change.of(part) for group, part in pair.by_group()},
+        tuple(notes),
+        match,
+        pair,
+    )
+
+
+def _only_a(match: Match, pair: Pair) -> Ids:
+    return np.setdiff1d(np.union1d(match.absent, match.unscored), pair.a.items)

@@ -1,0 +1,215 @@
+"""The gate: is the candidate worse than the baseline?"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from os import PathLike
+
+import numpy as np
+
+from knowprobe.errors import KnowprobeError
+from knowprobe.metrics.paired import Pair, difference, paired_test, smallest_drop
+from knowprobe.metrics.significance import holm
+from knowprobe.report.layout import amount, counted, p_value
+from knowprobe.report.limits import about, coverage, has_limit, limits
+from knowprobe.report.matching import Match
+from knowprobe.report.rules import Config, TaskRule, rules_for
+from knowprobe.report.verdict import Check, Finding, Verdict
+from knowprobe.results.run import Run, load
+from knowprobe.results.wording import number
+
+# Tasks and relations are two families, each held to this level with two-sided p-values. Only a drop fails,
+# so each family raises a false alarm at most half as often, and the two together stay within the level.
+LEVEL = 0.05
+_RELATIONS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class _Test:
+    """The question whether one metric fell, in a task or in one of its relations."""
+
+    match: Match
+    metric: str
+    pair: Pair
+    tolerance: float
+    gated: bool = True
+    p: float = 1.0
+
+    @property
+    def drop(self) -> float:
+        a, b = self.pair.scores()
+        return self.pair.direction * (a - b)
+
+    def movement(self) -> str:
+        a, b = (number(score, self.pair.metric.share) for score in self.pair.scores())
+        gains = self.pair.gains()
+        return f"{a} to {b}, {(gains < 0).sum():,} lost and {(gains > 0).sum():,} gained of {len(gains):,}"
+
+
+def gate(
+    baseline: Run | str | PathLike[str], candidate: Run | str | PathLike[str], config: Config = None
+) -> Verdict:
+    """Judge the candidate on every task of the baseline. `config` is a TOML file, or its content as a dict.
+
+    A run or a config that cannot be read raises `KnowprobeError`. A task that cannot be judged gives a
+    verdict with `exit_code` 2.
+    """
+    baseline, candidate = load(baseline), load(candidate)
+    rules = rules_for(baseline, config)
+    findings: list[Finding] = []
+    notes: list[str] = []
+    tasks: list[_Test] = []
+    for task, rule in rules.items():
+        if rule.gate is False:
+            notes.append(f"{task}: left out by the rules")
+        elif not baseline.tasks[task].metrics and task in candidate.tasks and not rule.gate:
+            notes.append(f"{task}: not judged, because the baseline has no score for it")
+        else:
+            try:
+                match = Match.of(baseline, candidate, task)
+                tests, found = _examine(match, rule)
+            except KnowprobeError as error:
+                findings.append(Finding("error", task, "comparable", str(error)))
+                continue
+            tasks += tests
+            findings += found
+            notes += [f"{task}: {note}" for note in _notes(match)]
+    notes += [
+        f"{task}: not judged, because the baseline lacks it" for task in candidate.tasks if task not in rules
+    ]
+
+    tasks = _corrected(tasks)
+    relations = _corrected([part for test in tasks for part in _relations(test, rules[test.match.task])])
+    level = LEVEL / max(1, sum(test.gated for test in tasks))
+    checks = [_check(test, level) for test in tasks]
+    findings[:0] = [found for test in tasks for found in _drops(test, relations)]
+    findings += _blind_spots(tasks, checks, rules, findings)
+    findings.sort(key=lambda finding: ("error", "regression", "warning").index(finding.level))
+    names = (f"{run.model.name} ({_place(run)})" for run in (baseline, candidate))
+    return Verdict(next(names), next(names), tuple(checks), tuple(findings), tuple(notes))
+
+
+def _examine(match: Match, rule: TaskRule) -> tuple[list[_Test], list[Finding]]:
+    """A task's tests, still to be made, and what is found without a test."""
+    findings = list(coverage(match, rule))
+    main = match.pair(match.main)
+    if not len(main):
+        if all(finding.level == "warning" for finding in findings):
+            raise KnowprobeError("No item was scored in both runs. Run both on the same data.")
+        return [], findings
+    # A model that answers at random wins where lower is better, so such tasks are gated only on request.
+    gated = rule.gate or main.direction > 0
+    tests = [_Test(match, match.main, main, rule.tolerance or 0, gated)]
+    for name, each in rule.metrics.items():
+        tolerance = rule.tolerance if each.tolerance is None else each.tolerance
+        tests.append(_Test(match, name, match.pair(name), tolerance or 0))
+    return tests, [*findings, *limits(match, rule, main)] if gated else findings
+
+
+def _relations(test: _Test, rule: TaskRule) -> Iterator[_Test]:
+    if not test.gated or test.metric != test.match.main:
+        return
+    for group, pair in test.pair.by_group():
+        tolerance = rule.groups[group].tolerance if group in rule.groups else None
+        if tolerance is not None or len(test.pair.a.names) > 1:
+            yield _Test(test.match, test.metric, pair, test.tolerance if tolerance is None else tolerance)
+
+
+def _corrected(tests: list[_Test]) -> list[_Test]:
+    """The tests with their p-values, corrected for the number that are gated."""
+    gated = [test for test in tests if test.gated]
+    adjusted = iter(holm([paired_test(it.pair, it.tolerance) if it.drop > 0 else 1.0 for it in gated]))
+    return [replace(test, p=next(adjusted)) if test.gated else test for test in tests]
+
+
+def _check(test: _Test, level: float) -> Check:
+    metric = test.pair.metric
+    sees = smallest_drop(test.pair, level, test.tolerance) if test.gated else None
+    if test.p <= LEVEL:
+        sees = min(sees or test.drop, test.drop)
+    return Check(
+        task=test.match.task,
+        metric=test.metric,
+        share=metric.share,
+        better=metric.better,
+        difference=difference(test.pair),
+        gated=test.gated,
+        tolerance=test.tolerance,
+        p=test.p,
+        sees=sees,
+    )
+
+
+def _drops(test: _Test, relations: list[_Test]) -> Iterator[Finding]:
+    """The significant drop of a task, or else those of its relations."""
+    match, pair = test.match, test.pair
+    verb = "fell" if pair.direction > 0 else "rose"
+    own = [it for it in relations if it.match is match and it.metric == test.metric]
+    fallen = [it for it in own if it.p <= LEVEL]
+    for each in [test] if test.p <= LEVEL else sorted(fallen, key=lambda it: -it.drop):
+        where = "" if each is test else f" in {match.label(each.pair.a.names[0])}"
+        share = pair.metric.share
+        beyond = f", beyond the tolerance of {amount(each.tolerance, share)}" if each.tolerance else ""
+        p = p_value(each.p)
+        message = (
+            f"{test.metric} {verb} by {amount(each.drop, share)}{where}{beyond} "
+            f"({each.movement()}; p {p.replace('<', '< ') if '<' in p else '= ' + p})."
+        )
+        # A large drop has thousands of items, and is better told by its relations.
+        details = _lost_most(each) if len(each.pair.a.names) > 1 else ()
+        lost = each.pair.a.items[(each.pair.gains() < 0) & (not details)]
+        yield about(match, "regression", test.metric + where, message, lost, details)
+
+
+def _lost_most(test: _Test) -> tuple[str, ...]:
+    """The relations that took most from the task's score."""
+    shares = np.bincount(test.pair.a.groups, test.pair.gains())
+    parts = list(test.pair.by_group())
+    worse = [parts[group] for group in np.argsort(shares, kind="stable") if shares[group] < -1e-12]
+    lines = [
+        f"{test.match.label(name)}: {replace(test, pair=pair).movement()}"
+        for name, pair in worse[:_RELATIONS_SHOWN]
+    ]
+    more = len(worse) - len(lines)
+    return (*lines, f"and {counted(more, 'more relation')}") if more else tuple(lines)
+
+
+def _blind_spots(
+    tests: list[_Test], checks: list[Check], rules: dict[str, TaskRule], findings: list[Finding]
+) -> list[Finding]:
+    """What keeps a gate that can see nothing from looking like a pass."""
+    decided = any(finding.level != "warning" for finding in findings)
+    gated = [(test, check) for test, check in zip(tests, checks, strict=True) if test.gated]
+    if not gated and not decided:
+        message = (
+            "No task is gated. Run a task with a score for which higher is better, "
+            "or name one for which lower is better in the rules."
+        )
+        return [Finding("error", "", "tasks", message)]
+    blind = [
+        test for test, check in gated if check.sees is None and not has_limit(test.match, rules[check.task])
+    ]
+    found = []
+    for test in blind:
+        fell = test.drop > test.tolerance + 1e-12
+        problem = f"{test.metric} is worse ({test.movement()}), but" if fell else f"for {test.metric},"
+        message = (
+            f"{problem} no drop could be significant: the baseline has too little to lose "
+            f"on {counted(len(test.pair), 'item')}. Add items, or set max_lost or a floor."
+        )
+        hopeless = fell and len(blind) == len(gated) and not decided
+        found.append(
+            Finding("error" if hopeless else "warning", test.match.task, f"{test.metric} power", message)
+        )
+    return found
+
+
+def _notes(match: Match) -> list[str]:
+    notes = match.notes("baseline", "candidate")
+    if len(match.added) and not match.data_changed:
+        notes.append(f"not judged: {counted(len(match.added), 'item')} that only the candidate scored")
+    return notes
+
+
+def _place(run: Run) -> str:
+    """The run's folder, without the path that leads to it: reports are published."""
+    return run.path.resolve().name if run.path.is_absolute() else run.path.as_posix()

@@ -1,0 +1,211 @@
+"""One task in two runs: which items pair up, and which do not."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from knowprobe.errors import KnowprobeError, unknown
+from knowprobe.metrics.metric import Metric
+from knowprobe.metrics.paired import Pair
+from knowprobe.metrics.sample import Sample, as_numbers
+from knowprobe.results.run import Run, rows_file
+from knowprobe.results.wording import caveats
+
+Ids = NDArray[np.uint64]
+
+
+@dataclass(frozen=True)
+class Item:
+    """An item as a report shows it. Its text is None where neither run has its `text/`."""
+
+    id: str
+    """The id of one of its rows, as `knowprobe items` prints it."""
+    group: str
+    prompt: str | None
+    gold: str | None
+    before: str | None
+    after: str | None
+
+    def line(self, with_text: bool = True) -> str:
+        if self.prompt is None or not with_text:
+            return f"{self.group}: item {self.id}"
+        answers = [f"gold {_short(self.gold, 30)}"] if self.gold else []
+        answers += [f"was {_short(self.before, 30)}"] if self.before not in (None, self.gold) else []
+        answers += [f"now {_short(self.after, 30)}"] if self.after is not None else []
+        return f"{self.group}: {_short(self.prompt, 90)} ({', '.join(answers)})"
+
+
+@dataclass(frozen=True)
+class Match:
+    """A task that the runs a and b have under one protocol."""
+
+    a: Run
+    b: Run
+    task: str
+    rows_a: pa.Table
+    rows_b: pa.Table
+
+    @classmethod
+    def of(cls, a: Run, b: Run, task: str) -> "Match":
+        if reason := obstacle(a, b, task):
+            raise KnowprobeError(reason)
+        return cls(a, b, task, a.rows(task), b.rows(task))
+
+    @property
+    def main(self) -> str:
+        return self.a.tasks[self.task].main
+
+    @property
+    def data_changed(self) -> bool:
+        return self.a.tasks[self.task].signature != self.b.tasks[self.task].signature
+
+    def metric(self, name: str) -> Metric:
+        scores = self.a.tasks[self.task].metrics
+        if name not in scores:
+            raise unknown(f"{self.task} metric", name, scores)
+        return scores[name].metric
+
+    def pair(self, name: str) -> Pair:
+        """One metric on the items that both runs scored."""
+        metric = self.metric(name)
+        a, b = self._main_samples if name == self.main else self._samples(name)
+        return Pair.of(a, b, metric)
+
+    @cached_property
+    def absent(self) -> Ids:
+        """Items that a scored and b was not asked."""
+        only_a = np.setdiff1d(self._main_samples[0].items, self._main_samples[1].items, assume_unique=True)
+        return np.setdiff1d(only_a, as_numbers(self.rows_b["item"])) if len(only_a) else only_a
+
+    @cached_property
+    def unscored(self) -> Ids:
+        """Items that a scored and b could not, in some or all of their templates."""
+        if self.rows_b["skipped"].null_count == len(self.rows_b):
+            return np.zeros(0, np.uint64)
+        rows = self.rows_b.filter(self.rows_b["skipped"].is_valid())
+        scored = self.rows_a.filter(self.rows_a["skipped"].is_null())
+        return np.unique(as_numbers(rows["item"])[np.isin(as_numbers(rows["id"]), as_numbers(scored["id"]))])
+
+    @cached_property
+    def added(self) -> Ids:
+        """Items that only b scored."""
+        return np.setdiff1d(self._main_samples[1].items, self._main_samples[0].items, assume_unique=True)
+
+    def reasons(self) -> Counter[str]:
+        """Why b could not score the items in `unscored`."""
+        rows = _rows_of(self.rows_b, self.unscored).select(["item", "skipped"]).drop_null()
+        return Counter(dict(zip(*rows.to_pydict().values(), strict=True)).values())
+
+    def critical(self) -> Ids:
+        """Items that either run marks as critical."""
+        marked = [
+            as_numbers(rows["item"].filter(rows["critical"]))
+            for rows in (self.rows_a, self.rows_b)
+            if "critical" in rows.column_names
+        ]
+        return np.unique(np.concatenate([np.zeros(0, np.uint64), *marked]))
+
+    def label(self, group: str) -> str:
+        label = self.a.tasks[self.task].group_labels.get(group)
+        return f"{group} ({label})" if label and label != group else group
+
+    def notes(self, name_a: str, name_b: str) -> list[str]:
+        """What a reader of the two scores has to know."""
+        a, b = self.a.tasks[self.task], self.b.tasks[self.task]
+        of_a, of_b = caveats(a), caveats(b)
+        notes = [f"both runs: {note}" if note in of_b else f"{name_a}: {note}" for note in of_a]
+        notes += [f"{name_b}: {note}" for note in of_b if note not in of_a]
+        if a.precision != b.precision:
+            notes.append(f"precision differs: {a.precision} and {b.precision}")
+        if a.setting == "fine-tuned":
+            notes.append("the test covers the choice of items, not the luck of a training seed")
+        return notes
+
+    def describe(self, items: Ids) -> tuple[Item, ...]:
+        """The items in the order of their groups, each by a row whose answer changed, if it has one."""
+        if not len(items):
+            return ()
+        columns = ["id", "item", "group", "prompt", "gold", "prediction"]
+        of_a, of_b = (
+            {row["id"]: row for row in _rows_of(rows, items).select(columns).to_pylist()}
+            for rows in self._with_text
+        )
+        found: dict[str, Item] = {}
+        for key, row in {**of_b, **of_a}.items():
+            before, after = of_a.get(key, {}), of_b.get(key, {})
+            text = row if row["prompt"] is not None else after or row
+            item = Item(
+                key,
+                row["group"],
+                text["prompt"],
+                text["gold"],
+                before.get("prediction"),
+                after.get("prediction"),
+            )
+            if row["item"] not in found or found[row["item"]].before == found[row["item"]].after:
+                found[row["item"]] = item
+        return tuple(sorted(found.values(), key=lambda item: item.group))
+
+    @cached_property
+    def _with_text(self) -> tuple[pa.Table, pa.Table]:
+        return self.a.items(self.task), self.b.items(self.task)
+
+    @cached_property
+    def _main_samples(self) -> tuple[Sample, Sample]:
+        return self._samples(self.main)
+
+    def _samples(self, name: str) -> tuple[Sample, Sample]:
+        metric, theirs = self.metric(name), self.b.tasks[self.task]
+        a = checked_sample(self.a, self.task, self.rows_a, metric)
+        if not theirs.scored:
+            return a, a.take(np.zeros(0, np.intp))
+        if name not in theirs.metrics or theirs.metrics[name].metric != metric:
+            raise KnowprobeError(
+                f"{self.b.path} does not have {name} as {self.a.path} has it. Run {self.task} again for both."
+            )
+        return a, checked_sample(self.b, self.task, self.rows_b, metric)
+
+
+def obstacle(a: Run, b: Run, task: str) -> str | None:
+    """Why the task cannot be paired, if it cannot."""
+    for run in (a, b):
+        if task in run.record.unavailable and task not in run.tasks:
+            return f"It was unavailable in {run.path}: {run.record.unavailable[task].rstrip('.')}."
+        if task not in run.tasks:
+            return f"{run.path} has no result for it. Run it there with --tasks {task}."
+    first, second = a.tasks[task], b.tasks[task]
+    if first.protocol != second.protocol:
+        keys = sorted({*first.options, *second.options})
+        options = [
+            f"{key}: {first.options.get(key, 'default')} and {second.options.get(key, 'default')}"
+            for key in keys
+            if first.options.get(key) != second.options.get(key)
+        ]
+        cause = f" ({'; '.join(options)})" if options else ""
+        return f"The protocols differ{cause}. Run both with the same options and version of knowprobe."
+    return None if first.metrics else f"It has no score in {a.path}."
+
+
+def checked_sample(run: Run, task: str, rows: pa.Table, metric: Metric) -> Sample:
+    """The sample of a stored task. A missing number would make every comparison false, and so pass."""
+    damaged = f"{rows_file(run.path, task)} is damaged ({{}}). Run the task again with --overwrite."
+    try:
+        sample = Sample.of(rows, metric)
+    except (KeyError, TypeError, ValueError) as error:
+        raise KnowprobeError(damaged.replace("{}", "its columns are not those of its metrics")) from error
+    if not np.isfinite(sample.values).all():
+        raise KnowprobeError(damaged.replace("{}", "a scored row has no number"))
+    return sample
+
+
+def _rows_of(rows: pa.Table, items: Ids) -> pa.Table:
+    chosen = np.flatnonzero(np.isin(as_numbers(rows["item"]), items))
+    return rows.take(pa.Array.from_buffers(pa.int64(), len(chosen), [None, pa.py_buffer(chosen)]))
+
+
+def _short(text: str | None, most: int) -> str:
+    return text if text and len(text) <= most else f"{text[: most - 1]}…" if text else "nothing"

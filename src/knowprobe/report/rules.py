@@ -1,0 +1,144 @@
+"""The gate's TOML file."""
+
+import tomllib
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from knowprobe.errors import KnowprobeError, invalid, unknown
+from knowprobe.report.selection import tasks_named
+from knowprobe.results.record import Score, TaskRecord
+from knowprobe.results.run import Run
+
+Config = Mapping[str, Any] | str | PathLike[str] | None
+_Count = Annotated[int, Field(ge=0)]
+_MOST_BYTES = 2**20
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+
+    tolerance: Annotated[float, Field(ge=0)] | None = None
+
+
+class MetricRule(_Table):
+    floor: float | None = None
+    ceiling: float | None = None
+
+
+class GroupRule(MetricRule):
+    max_lost: _Count | None = None
+
+
+class TaskRule(GroupRule):
+    """The fields that it inherits are about the task's main metric."""
+
+    gate: bool | None = None
+    max_missing: _Count | None = None
+    metrics: dict[str, MetricRule] = {}
+    groups: dict[str, GroupRule] = {}
+
+
+class _File(_Table):
+    max_lost: _Count | None = None
+    max_missing: _Count | None = None
+    tasks: dict[str, TaskRule] = {}
+
+
+def rules_for(baseline: Run, config: Config) -> dict[str, TaskRule]:
+    """Each task's rule: the file's top level, then its family's table, then its own.
+
+    `gate` is True for a task that a table names, unless that says otherwise, and None for the others.
+    """
+    where = "The gate's rules" if config is None or isinstance(config, Mapping) else str(config)
+    file = _read(config, where)
+    merged = {task: file.model_dump(exclude={"tasks"}, exclude_unset=True) for task in baseline.tasks}
+    try:
+        for name, rule in sorted(file.tasks.items(), key=lambda entry: "." in entry[0]):
+            if rule.gate is False and not any(name in (task, task.partition(".")[0]) for task in merged):
+                # Whatever a misspelling here meant to leave out is still gated.
+                continue
+            tasks = tasks_named(name, baseline.tasks, "the baseline")
+            _check_names(name, rule, [baseline.tasks[task] for task in tasks])
+            for task in tasks:
+                merged[task] = _merge(merged[task], {"gate": True, **rule.model_dump(exclude_unset=True)})
+        return {task: _fit(task, TaskRule(**fields), baseline.tasks[task]) for task, fields in merged.items()}
+    except KnowprobeError as error:
+        raise KnowprobeError(f"{where}: {error}") from error
+
+
+def _read(config: Config, where: str) -> _File:
+    try:
+        if config is None or isinstance(config, Mapping):
+            return _File.model_validate(dict(config or {}))
+        with Path(config).expanduser().open(encoding="utf-8-sig") as stream:
+            text = stream.read(_MOST_BYTES + 1)
+        if len(text) > _MOST_BYTES:
+            raise KnowprobeError(f"{where} is larger than 1 MB. Name the gate's TOML file.")
+        return _File.model_validate(tomllib.loads(text))
+    except ValidationError as error:
+        raise _misfit(where, error) from error
+    except OSError as error:
+        raise KnowprobeError(f"Cannot read {where}: {error.strerror}. Check the path.") from error
+    except (ValueError, RecursionError) as error:
+        raise KnowprobeError(f"{where} is not valid TOML in UTF-8: {error}.") from error
+
+
+def _misfit(where: str, error: ValidationError) -> KnowprobeError:
+    first = error.errors()[0]
+    if first["type"] != "extra_forbidden":
+        return invalid(where, error)
+    *table, key = map(str, first["loc"])
+    schema: type[_Table] = _File
+    if table:
+        schema = TaskRule if len(table) == 2 else GroupRule if table[2] == "groups" else MetricRule
+    if len(table) == 2 and isinstance(first["input"], dict) and key not in ("metric", "group", "relations"):
+        return KnowprobeError(f'{where}: put a name with a dot in quotes: [tasks."{table[1]}.{key}"].')
+    place = f"key in [{'.'.join(table)}] named" if table else "top-level key"
+    return KnowprobeError(f"{where}: {unknown(place, key, schema.model_fields)}")
+
+
+def _check_names(name: str, rule: TaskRule, results: list[TaskRecord]) -> None:
+    for what, named, known in (
+        ("metric", rule.metrics, {metric: None for result in results for metric in result.metrics}),
+        ("group", rule.groups, {group: None for result in results for group in result.groups}),
+    ):
+        for each in named:
+            if each not in known:
+                raise unknown(f"{name} {what}", each, known)
+
+
+def _fit(task: str, rule: TaskRule, result: TaskRecord) -> TaskRule:
+    """The rule without what its family's table says of other tasks, checked against the metrics."""
+    if not result.metrics or rule.gate is False:
+        return rule
+    metrics = {name: each for name, each in rule.metrics.items() if name in result.metrics}
+    groups = {name: each for name, each in rule.groups.items() if name in result.groups}
+    if main := metrics.pop(result.main, None):
+        rule = rule.model_copy(update=main.model_dump(exclude_unset=True))
+    for name, each in [*metrics.items(), *((result.main, each) for each in (rule, *groups.values()))]:
+        _check_values(f"{task} {name}", each, result.metrics[name])
+    return rule.model_copy(update={"metrics": metrics, "groups": groups})
+
+
+def _check_values(what: str, rule: MetricRule, score: Score) -> None:
+    wrong, right = ("ceiling", "floor") if score.better == "higher" else ("floor", "ceiling")
+    if getattr(rule, wrong) is not None:
+        raise KnowprobeError(f"{what} is better when {score.better}. Give it a {right}, not a {wrong}.")
+    # A tolerance of 0.5 is far more likely to mean half a point than fifty, and would let everything pass.
+    for key, most in (("tolerance", 0.2), (right, 1)):
+        if score.share and (value := getattr(rule, key) or 0) > most:
+            raise KnowprobeError(
+                f"{key} = {value:g} would be {100 * value:g} points of {what}. "
+                f"Shares are fractions: for {value:g}%, write {value / 100:g}."
+            )
+
+
+def _merge(general: dict[str, Any], special: dict[str, Any]) -> dict[str, Any]:
+    return general | {
+        key: _merge(general.get(key, {}), value) if isinstance(value, dict) else value
+        for key, value in special.items()
+    }
