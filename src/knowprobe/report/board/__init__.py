@@ -1,0 +1,1 @@
+"""From run folders to the standings and pages of a leaderboard."""
