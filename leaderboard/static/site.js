@@ -1,0 +1,81 @@
+// What every page shares. These are classic scripts, as a page opened from disk may not load modules.
+"use strict";
+
+const knowprobe = {
+  // Files under data/ put their content here.
+  data: new Map(),
+
+  load(file) {
+    return new Promise((resolve, reject) => {
+      if (this.data.has(file)) return resolve(this.data.get(file));
+      const script = Object.assign(document.createElement("script"), {
+        src: file,
+        onload: () => resolve(this.data.get(file)),
+        onerror: () => reject(new Error(`Could not load ${file}.`)),
+      });
+      document.head.append(script);
+    });
+  },
+
+  // Children that are strings become text, never markup.
+  element(tag, properties, ...children) {
+    const node = Object.assign(document.createElement(tag), properties);
+    node.append(...children);
+    return node;
+  },
+
+  number(value, share, digits, signed = false) {
+    const text = Math.abs(share ? 100 * value : value).toFixed(share ? digits : digits + 1);
+    return (value < 0 && Number(text) ? "-" : signed ? "+" : "") + text;
+  },
+
+  estimate({ value, low, high, share = true }, digits, signed = false) {
+    const [middle, from, to] = [value, low, high].map((each) => this.number(each, share, digits, signed));
+    const joint = signed || low < 0 ? " to " : "–";
+    return [this.element("b", {}, middle), this.element("small", {}, from + joint + to)];
+  },
+
+  // Keep the view in the address, leaving out what is as the page opens.
+  remember(state) {
+    const query = new URLSearchParams(Object.entries(state).filter(([, value]) => value)).toString();
+    history.replaceState(null, "", (query ? `?${query.replaceAll("%2C", ",")}` : location.pathname) + location.hash);
+  },
+};
+
+{
+  const root = document.documentElement;
+  root.classList.add("scripted");
+  const stored = (use) => {
+    try {
+      return use(localStorage);
+    } catch {
+      return null; // Storage is blocked, so the theme lasts for this page only.
+    }
+  };
+  const theme = stored((storage) => storage.getItem("knowprobe-theme"));
+  if (theme) root.dataset.theme = theme;
+  const isDark = () =>
+    root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+
+  addEventListener("DOMContentLoaded", () => {
+    const toggle = document.getElementById("theme");
+    toggle.ariaPressed = isDark();
+    toggle.onclick = () => {
+      root.dataset.theme = isDark() ? "light" : "dark";
+      toggle.ariaPressed = isDark();
+      stored((storage) => storage.setItem("knowprobe-theme", root.dataset.theme));
+    };
+    for (const button of document.querySelectorAll(".copy")) {
+      button.onclick = async () => {
+        const command = button.previousElementSibling;
+        getSelection().selectAllChildren(command);
+        // Where there is no clipboard to write to, as on plain HTTP, the command stays selected.
+        await navigator.clipboard?.writeText(command.textContent).then(
+          () => (button.textContent = "Copied"),
+          () => {},
+        );
+        setTimeout(() => (button.textContent = "Copy"), 1500);
+      };
+    }
+  });
+}

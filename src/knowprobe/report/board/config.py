@@ -1,0 +1,57 @@
+"""The schema of `board.toml`."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from knowprobe.errors import KnowprobeError, invalid
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
+
+
+class TaskRules(_Section):
+    limit: Annotated[int, Field(gt=0)] | None = None
+    """Rank on the seeded subset that `--limit` takes."""
+    min_coverage: Share | None = None
+    signature: str | None = None
+
+
+class Config(_Section):
+    title: str = "Knowledge leaderboard"
+    description: str = ""
+    """Markdown."""
+    links: dict[str, Annotated[str, Field(pattern=r"^https?://")]] = {}
+    suite: list[str] = []
+    reference: list[str] = []
+    """Run folders. The items that all of them scored are those on which every entrant is scored."""
+    min_coverage: Share = 0.0
+    verified: list[Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]] = []
+    show_prompts: list[str] = []
+    tasks: dict[str, TaskRules] = {}
+
+    def rules(self, task: str) -> TaskRules:
+        return self.tasks.get(task, TaskRules())
+
+    def least_coverage(self, task: str) -> float:
+        own = self.rules(task).min_coverage
+        return self.min_coverage if own is None else own
+
+
+def read_config(file: Path) -> Config:
+    """The board's file, with the paths in it made relative to its own folder."""
+    try:
+        config = Config.model_validate(tomllib.loads(file.read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise KnowprobeError(f"Cannot read {file}: {error.strerror}.") from error
+    except ValidationError as error:
+        raise invalid(file, error) from error
+    except (ValueError, RecursionError) as error:
+        raise KnowprobeError(f"{file} is not valid TOML in UTF-8: {error}.") from error
+    reference = [str(file.parent / Path(path).expanduser()) for path in config.reference]
+    return config.model_copy(update={"reference": reference})

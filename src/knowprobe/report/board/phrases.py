@@ -1,0 +1,84 @@
+"""How the site words names, sizes, times and what a task's ranks rest on."""
+
+from markdown_it import MarkdownIt
+from markupsafe import Markup
+
+from knowprobe.report.board.contest import Cell, Contest
+
+_LONGEST_NAME = 24
+
+
+def short_name(label: str) -> str:
+    """A model's name without its owner, cut in the middle, as names tend to differ at their ends."""
+    name = label.rstrip("/").rpartition("/")[2] or label
+    half = _LONGEST_NAME // 2
+    return name if len(name) <= _LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}"
+
+
+def parameters(count: int) -> str:
+    rounded = float(f"{count:.3g}")
+    for size, letter in ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "K")):
+        if rounded >= size:
+            return f"{rounded / size:g}{letter}"
+    return str(count) if count > 0 else "size unknown"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def memory(size: int) -> str:
+    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def percent_of(part: int, whole: int) -> str:
+    """Rounded down, so that only all is 100%."""
+    return f"{100 * part // max(whole, 1)}%"
+
+
+def flag(cell: Cell, contest: Contest) -> str:
+    """The few words under a score that tell the reader to look at its notes."""
+    result = cell.result
+    if cell.reason:
+        return "partial" if result.partial else "unranked"
+    if cell.covered is not None and cell.covered < contest.asked:
+        if contest.asked < 100:
+            return f"{cell.covered} of {contest.asked} scored"
+        return f"{percent_of(cell.covered, contest.asked)} scored"
+    return "subset" if contest.limit else "see notes" if cell.notes else ""
+
+
+def basis(contest: Contest) -> str:
+    """Which items the ranks rest on, where that is not simply all of the task's. Else nothing."""
+    total = contest.standard.total
+    whole = f"the task's {total:,}"
+    if contest.limit:
+        whole = f"the seeded subset of {contest.limit:,} (--limit {contest.limit}) out of {total:,}"
+    if not contest.size:
+        return "No run is ranked."
+    if contest.size < (contest.limit or total):
+        who = "every ranked model"
+        if contest.references:
+            who = f"the reference ({', '.join(run.model.name for run in contest.references)})"
+        return f"Scores and ranks use the {counted(contest.size, 'item')} that {who} could score, of {whole}."
+    return f"Scores and ranks use {whole} items." if contest.limit else ""
+
+
+def markdown(text: str) -> Markup:
+    """Markdown without raw HTML or images, and with its headings below those of the page."""
+    parser = MarkdownIt("commonmark", {"html": False}).enable("table").disable("image")
+    tokens = parser.parse(text)
+    if tokens and tokens[0].tag == "h1":
+        tokens = tokens[3:]  # The page has its own title.
+    for token in tokens:
+        if token.type in ("heading_open", "heading_close"):
+            token.tag = "h3"
+        if token.type in ("table_open", "fence", "code_block"):
+            token.attrSet("tabindex", "0")  # They scroll on a phone.
+    return Markup(parser.renderer.render(tokens, parser.options, {}))
