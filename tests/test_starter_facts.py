@@ -46,7 +46,8 @@ def test_every_option_makes_a_well_formed_sentence(facts):
         assert fact["object"] in fact["options"]
         for option in fact["options"]:
             assert re.fullmatch("[A-Z][A-Za-z0-9 ,]+[.]", sentence(fact, option))
-            assert not re.search(r"\b(a [aeiou]|an [^aeiou])", sentence(fact, option), re.IGNORECASE)
+            if article := re.search(r" (an?) \[Y", fact["template"]):
+                assert article[1] == ("an" if option[0].lower() in "aeiou" else "a")
 
 
 @each_relation
