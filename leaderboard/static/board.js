@@ -48,7 +48,7 @@
         setCell(overall, undefined, element("span", { className: "reason" }, reason));
       }
     }
-    for (const row of division.table.tFoot.rows) {
+    for (const row of division.table.querySelectorAll("[data-baseline]")) {
       const value = baseline(row.dataset.baseline);
       row.querySelector(".overall").textContent = Number.isNaN(value) ? "" : knowprobe.number(value, true, 1);
     }

@@ -24,7 +24,9 @@
     let words = element("span", { className: "none" }, "not comparable");
     if (margin !== undefined) {
       const [value, share] = [b.score.value - a.score.value, a.score.share];
-      change = knowprobe.estimate({ value, low: value - margin, high: value + margin, share }, 2, true);
+      const widest = !share ? Infinity : a.score.low < 0 || b.score.low < 0 ? 2 : 1;
+      const [low, high] = [Math.max(value - margin, -widest), Math.min(value + margin, widest)];
+      change = knowprobe.estimate({ value, low, high, share }, 2, true);
       words = element("span", { className: `badge ${VERDICTS[verdict][1]}` }, VERDICTS[verdict][0]);
     }
     const cells = [element("td", {}, ...change), element("td", { className: "text brief" }, words)];
@@ -85,7 +87,8 @@
       section.querySelector(".relations").replaceChildren(...details);
       section.hidden = rows.every((row) => row.hidden);
       section.querySelectorAll("[data-side]").forEach((link, side) => {
-        Object.assign(link, { href: `models/${chosen[side]}.html`, title: names[side] });
+        const textContent = [first, second][side].selectedOptions[0].dataset.short;
+        Object.assign(link, { href: `models/${chosen[side]}.html`, title: names[side], textContent });
       });
     }
     const count = (verdict) => verdicts.filter((each) => each === verdict).length;

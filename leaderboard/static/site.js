@@ -25,7 +25,10 @@ const knowprobe = {
   },
 
   number(value, share, digits, signed = false) {
-    const text = Math.abs(share ? 100 * value : value).toFixed(share ? digits : digits + 1);
+    // Rounded from the exact value, and half to even, as the figures that are in the page were.
+    const places = share ? digits : digits + 1;
+    const format = { minimumFractionDigits: places, maximumFractionDigits: places, roundingMode: "halfEven", useGrouping: false };
+    const text = new Intl.NumberFormat("en", format).format(Math.abs(share ? 100 * value : value).toFixed(60));
     return (value < 0 && Number(text) ? "-" : signed ? "+" : "") + text;
   },
 

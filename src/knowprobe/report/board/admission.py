@@ -90,7 +90,7 @@ def read_sample(run: Run, task: str, metric: Metric, limit: int | None = None) -
         if limit:
             # The subset is drawn before a model skips anything.
             items, first = np.unique(as_numbers(rows["item"]), return_index=True)
-            groups = rows["group"].combine_chunks().dictionary_encode().indices.to_numpy()[first]
+            groups = np.from_dlpack(rows["group"].combine_chunks().dictionary_encode().indices)[first]
             sample = _on(sample, items[seeded_subset(items, groups.astype(np.intp), limit)])
     except (ValueError, TypeError, IndexError) as error:
         raise KnowprobeError(damaged) from error

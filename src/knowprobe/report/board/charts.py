@@ -80,7 +80,9 @@ class HeatMap:
 
 def score_axis(scores: Mapping[Entry, Estimate], baselines: Mapping[str, float]) -> Axis:
     ends = [end for score in scores.values() for end in (score.low, score.high)]
-    return Axis.over([*ends, *baselines.values()], all(score.share for score in scores.values()))
+    # A baseline far below all models would shrink their intervals to dots, so the legend alone gives it.
+    near = [value for value in baselines.values() if min(ends) - value <= 2 * (max(ends) - min(ends))]
+    return Axis.over([*ends, *near], all(score.share for score in scores.values()))
 
 
 def against_size(scores: Mapping[Entry, Estimate]) -> Scatter | None:

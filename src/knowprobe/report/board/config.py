@@ -4,7 +4,7 @@ import tomllib
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from knowprobe.errors import KnowprobeError, invalid
 
@@ -34,6 +34,15 @@ class Config(_Section):
     verified: list[Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]] = []
     show_prompts: list[str] = []
     tasks: dict[str, TaskRules] = {}
+
+    @field_validator("tasks", mode="before")
+    @classmethod
+    def _quoted(cls, tasks: object) -> object:
+        for family, table in tasks.items() if isinstance(tasks, dict) else ():
+            for variant, value in table.items() if isinstance(table, dict) else ():
+                if isinstance(value, dict):
+                    raise ValueError(f'a name with a dot needs quotes, as in [tasks."{family}.{variant}"]')
+        return tasks
 
     def rules(self, task: str) -> TaskRules:
         return self.tasks.get(task, TaskRules())

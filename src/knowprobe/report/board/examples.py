@@ -27,7 +27,7 @@ def examples(run: Run, task: str) -> tuple[list[Example], list[Example]]:
     rows = rows.select(["id", "correct", *TEXT_COLUMNS]).filter(rows["prompt"].is_valid())
 
     def first(correct: bool) -> list[Example]:
-        chosen = rows.filter(pc.equal(rows["correct"], correct))
+        chosen = rows.filter(rows["correct"] if correct else pc.invert(rows["correct"]))
         if not len(chosen):
             return []
         chosen = chosen.take(pc.bottom_k_unstable(chosen["id"], EXAMPLES)).sort_by("id")

@@ -7,6 +7,7 @@ the pairs that this leaves in doubt go through the test itself.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import combinations
 from typing import Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 
 from knowprobe.metrics.intervals import Z
 from knowprobe.metrics.metric import Floats, Metric
-from knowprobe.metrics.paired import Pair
+from knowprobe.metrics.paired import Pair, difference
 from knowprobe.metrics.sample import Sample
 from knowprobe.metrics.significance import flip_test
 from knowprobe.report.board.entries import Entry
@@ -63,6 +64,9 @@ class Contrast:
 def contrast(parts: Sequence[tuple[float, Lineup]], scores: Mapping[Entry, float]) -> Contrast:
     """The paired tests of a weighted sum of tasks. An item that is in several of them has one sign in all."""
     entries, values = list(scores), np.array(list(scores.values()))
+    additive = all(lineup.metric.formula == "mean" for _, lineup in parts)
+    if len(parts) == 1 and not additive:
+        return _pair_by_pair(parts[0][1], entries)
     items = reduce(np.union1d, (lineup.items for _, lineup in parts))
     where = [np.searchsorted(items, lineup.items) for _, lineup in parts]
 
@@ -73,8 +77,8 @@ def contrast(parts: Sequence[tuple[float, Lineup]], scores: Mapping[Entry, float
         return whole
 
     influence = np.array([joined([lineup.influence[entry] for _, lineup in parts]) for entry in entries])
-    # `difference` widens its interval by one item gained and one lost; here that is done in every task.
-    allowance = sum(2 * (weight * lineup.item_weight) ** 2 for weight, lineup in parts)
+    # `difference` widens its interval by half an item gained and lost; here that is done in every task.
+    allowance = sum((weight * lineup.item_weight) ** 2 for weight, lineup in parts)
     margins = Z * np.sqrt(np.maximum(products_of_differences(influence, influence), 0) + allowance)
     del influence
 
@@ -83,13 +87,23 @@ def contrast(parts: Sequence[tuple[float, Lineup]], scores: Mapping[Entry, float
     leads = (values[:, None] - values) * (1 if parts[0][1].metric.better == "higher" else -1)
     z = np.where(leads > 1e-12, leads / deviation, 0)
     # The normal tail is wrong by about one step. The steps of a ratio, such as F1, are only nearly additive.
-    additive = all(lineup.metric.formula == "mean" for _, lineup in parts)
     doubt = (0.05 if additive else 1.0) + 2 * np.ptp(steps, axis=0).max() / deviation
     unsure = (np.abs(z - Z) <= doubt) & (z > _NEVER) & (z < (_ALWAYS if additive else _ALWAYS + 1))
     beats = z > Z
     for a, b in np.argwhere(unsure):
         pairs = [Pair(part.samples[entries[a]], part.samples[entries[b]], part.metric) for _, part in parts]
         beats[a, b] = flip_test(joined([pair.steps() for pair in pairs])) <= LEVEL
+    return Contrast({entry: place for place, entry in enumerate(entries)}, margins, beats)
+
+
+def _pair_by_pair(lineup: Lineup, entries: Sequence[Entry]) -> Contrast:
+    """The interval of a ratio's difference depends on both models at once, so there is no short cut."""
+    margins, beats = np.zeros((len(entries),) * 2), np.zeros((len(entries),) * 2, dtype=np.bool_)
+    for (a, one), (b, other) in combinations(enumerate(entries), 2):
+        pair = Pair(lineup.samples[one], lineup.samples[other], lineup.metric)
+        found = difference(pair)
+        margins[a, b] = margins[b, a] = max(found.high - found.change, found.change - found.low)
+        beats[(b, a) if pair.direction * found.change > 0 else (a, b)] = found.p <= LEVEL
     return Contrast({entry: place for place, entry in enumerate(entries)}, margins, beats)
 
 

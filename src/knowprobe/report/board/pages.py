@@ -15,16 +15,17 @@ from knowprobe.report.board.examples import examples, may_show
 from knowprobe.report.board.standings import Board
 from knowprobe.results import wording
 
+_LAYOUT = re.compile(r"^ *(?:(\{%(?:(?!%\}).)*%\})\n)?", re.MULTILINE)
+
 
 def pages(board: Board, show_prompts: Collection[str]) -> dict[str, str]:
     """Each file's path below the site's folder, with its text."""
-    # A row's indentation would be repeated for every model and task, so it is left out.
-    templates = {name: re.sub(r"\n +", "\n", text) for name, text in _read("templates").items()}
+    # Indentation, and lines that hold only a statement, would be repeated for every model and task.
+    templates = {name: _LAYOUT.sub(r"\1", text) for name, text in _read("templates").items()}
     environment = Environment(
         loader=DictLoader(templates),
         autoescape=True,
         undefined=StrictUndefined,
-        trim_blocks=True,
     )
     task_pages = {
         task: f"tasks/{slug}.html" for task, slug in zip(board.tasks, slugs(board.tasks), strict=True)

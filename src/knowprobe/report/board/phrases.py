@@ -1,5 +1,7 @@
 """How the site words names, sizes, times and what a task's ranks rest on."""
 
+from collections.abc import Sequence
+
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
@@ -68,6 +70,20 @@ def basis(contest: Contest) -> str:
             who = f"the reference ({', '.join(run.model.name for run in contest.references)})"
         return f"Scores and ranks use the {counted(contest.size, 'item')} that {who} could score, of {whole}."
     return f"Scores and ranks use {whole} items." if contest.limit else ""
+
+
+def bases(contests: Sequence[Contest]) -> str:
+    """The same in brief, for a whole table."""
+    kinds = []
+    if any(contest.limit for contest in contests):
+        kinds.append("a seeded subset")
+    if narrowed := [each for each in contests if 0 < each.size < (each.limit or each.standard.total)]:
+        kinds.append(
+            "the reference's items" if narrowed[0].references else "the items that ranked models share"
+        )
+    if not kinds:
+        return "In some tasks no run is ranked."
+    return f"Where the last row says so, scores and ranks use {' or '.join(kinds)}, not the whole task."
 
 
 def markdown(text: str) -> Markup:

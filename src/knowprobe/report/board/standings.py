@@ -70,6 +70,15 @@ class Board:
     tasks: Sequence[str]
     divisions: Sequence[Division]
 
+    @property
+    def contests(self) -> list[Contest]:
+        return [contest for division in self.divisions for contest in division.contests]
+
+    @property
+    def latest(self) -> str:
+        """When the newest result was finished. Pages carry no other date, so equal runs give equal pages."""
+        return max(cell.result.finished for contest in self.contests for cell in contest.cells.values())
+
 
 def standings(entries: Sequence[Entry], config: Config) -> Board:
     references = [load(path) for path in config.reference]
@@ -184,7 +193,8 @@ def _overall(
     if not scores:
         return unranked, None
     parts = [(weight, lineups[contest]) for contest, weight in weights.items()]
-    tests = contrast(parts, {entry: score.value for entry, score in scores.items()})
+    alone = next(iter(weights)).contrast if len(weights) == 1 else None
+    tests = alone or contrast(parts, {entry: score.value for entry, score in scores.items()})
     order = sorted(scores, key=lambda entry: (tests.rank(entry), -scores[entry].value))
     return [*(Row(entry, scores[entry], tests.rank(entry)) for entry in order), *unranked], tests
 

@@ -1,0 +1,205 @@
+"""The site's files."""
+
+import csv
+import json
+import re
+import subprocess
+import sys
+from html.parser import HTMLParser
+from urllib.parse import urlsplit
+
+import pytest
+import typer
+from hypothesis import given
+from hypothesis import strategies as st
+from made_up import rows_of, write_run
+from typer.testing import CliRunner
+
+import knowprobe
+from knowprobe import KnowprobeError
+from knowprobe.cli.site import leaderboard
+from knowprobe.report.board.charts import Axis
+from knowprobe.report.board.entries import slugs
+from knowprobe.report.board.phrases import markdown, parameters
+
+MARKUP = "<script>alert(1)</script>\"'><img src=x>"
+
+
+class Page(HTMLParser):
+    def __init__(self, file):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(file.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append((tag, dict(attrs)))
+
+    def handle_data(self, data):
+        self.text += f" {data} "
+
+
+def everything(folder):
+    return {str(file.relative_to(folder)): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+@pytest.fixture
+def run(tmp_path):
+    return write_run(tmp_path / "runs" / "a", {"t.x": rows_of([True, False, None], "abb")})
+
+
+@pytest.fixture
+def site(tmp_path):
+    return tmp_path / "site"
+
+
+def test_every_link_is_relative_and_leads_somewhere(tmp_path, run, site):
+    write_run(tmp_path / "runs" / "b", {"t.x": rows_of([None] * 3), "Ü.x": rows_of([True])}, name="../b c#?")
+    write_run(tmp_path / "runs" / "c", {"t.x": rows_of([True] * 3, "abb")}, parameters=0, peak_memory=None)
+    assert knowprobe.leaderboard(tmp_path / "runs", site) == site / "index.html"
+    pages = {file: Page(file) for file in site.rglob("*.html")}
+    assert len(pages) == 2 + 2 + 3
+    for file, page in pages.items():
+        assert not re.search(r"\b(nan|inf|Undefined)\b", file.read_text(), re.IGNORECASE)
+        for address in (attrs[key] for _, attrs in page.tags for key in ("href", "src") if key in attrs):
+            parts = urlsplit(address)
+            target = (file.parent / parts.path).resolve() if parts.path else file
+            assert not parts.netloc and not address.startswith("/") and target.is_file()
+            assert not parts.fragment or parts.fragment in [
+                attrs.get("id") for _, attrs in pages[target].tags
+            ]
+
+
+def test_coverage_and_its_reason_stand_wherever_the_score_does(run, site):
+    knowprobe.leaderboard(run, site)
+    for name in (
+        "index.html",
+        "tasks/t.x.html",
+        "models/a.html",
+        "data/models/a.js",
+        "leaderboard.csv",
+        "groups.csv",
+    ):
+        text = (site / name).read_text()
+        assert "2 of 3" in text and "1 not scored: the answer is not one token of the model" in text
+
+
+def test_users_text_stays_text(tmp_path, site):
+    rows = rows_of([True, False], [MARKUP, "=1+1"], prompt=[MARKUP + "[MASK]"] * 2, prediction=[MARKUP] * 2)
+    fields = {"group_labels": {MARKUP: MARKUP}, "device": MARKUP, "options": {"template": MARKUP}}
+    for number, name in enumerate((MARKUP, "=1+1", 'a | b, "c"')):
+        write_run(tmp_path / "runs" / str(number), {"t.x": rows}, name=name, **fields)
+    config = tmp_path / "board.toml"
+    config.write_text(f"title = {json.dumps(MARKUP)}\ndescription = {json.dumps(MARKUP)}")
+    knowprobe.leaderboard(tmp_path / "runs", site, config)
+    for file in site.rglob("*.html"):
+        page = Page(file)
+        assert MARKUP in page.text
+        assert all("static/" in attrs.get("src", "") for tag, attrs in page.tags if tag in ("script", "img"))
+    with (site / "groups.csv").open(newline="") as stream:
+        lines = list(csv.DictReader(stream))
+    assert {line["model"] for line in lines} == {MARKUP, "'=1+1", 'a | b, "c"'}
+    assert {line["group"] for line in lines} == {MARKUP, "'=1+1"}
+
+
+def test_markdown_loads_nothing_and_runs_nothing():
+    html = markdown("# Title\n## Part\n![x](http://a.example/x.png) [y](javascript:alert(1)) <b>z</b>")
+    assert "<img" not in html and "<b>" not in html and 'href="javascript' not in html
+    assert html.startswith("<h3>Part</h3>")
+
+
+def test_prompts_that_may_not_be_republished_stay_off_the_site_unless_asked_for(tmp_path, site):
+    rows = rows_of([True, False], prompt=["Secret one [MASK]", "Secret two [MASK]"], gold=["Secret"] * 2)
+    run = write_run(tmp_path / "a", {"custom.mine": rows}, republish=False)
+    knowprobe.leaderboard(run, site)
+    assert not any(b"Secret" in content for content in everything(site).values())
+    knowprobe.leaderboard(run, site, show_prompts="custom.mine")
+    assert "Secret two" in (site / "models" / "a.html").read_text()
+
+
+def test_samples_are_sorted_into_hits_and_misses(tmp_path, site):
+    run = write_run(tmp_path / "a", {"t.x": rows_of([True] * 30 + [False] * 2 + [None] * 30)})
+    knowprobe.leaderboard(run, site)
+    hits, misses = Page(site / "models" / "a.html").text.split(" Hits ")[1].split(" Misses ")
+    lowest = run.items("t.x").slice(0, 30).sort_by("id")["prompt"].to_pylist()[:4]
+    assert re.findall(r"Subject \d+", hits) == [re.match(r"Subject \d+", prompt)[0] for prompt in lowest]
+    assert sorted(re.findall(r"Subject \d+", misses)) == ["Subject 30", "Subject 31"]
+    assert run.record.command("t.x") in misses
+
+
+def test_a_run_without_its_text_still_gets_a_page(run, site):
+    (run.path / "text" / "t.x.parquet").unlink()
+    knowprobe.leaderboard(run, site)
+    assert "came without prompts" in (site / "models" / "a.html").read_text()
+
+
+def test_a_build_replaces_only_what_an_earlier_build_wrote(tmp_path, run, site):
+    other = write_run(tmp_path / "runs" / "b", {"t.x": rows_of([True] * 3, "abb")})
+    (site / "models").mkdir(parents=True)
+    own = {"CNAME": b"mine", "models/mine.html": b"mine"}
+    for name, content in own.items():
+        (site / name).write_bytes(content)
+    knowprobe.leaderboard([run, other], site)
+    knowprobe.leaderboard([run, run.path], site)
+    knowprobe.leaderboard(run, tmp_path / "fresh")
+    assert everything(site) == everything(tmp_path / "fresh") | own
+
+    (site / "models" / "b.html").write_text("mine")
+    before = everything(site)
+    with pytest.raises(KnowprobeError, match=r"b\.html was not written by an earlier build"):
+        knowprobe.leaderboard([run, other], site)
+    assert everything(site) == before
+
+
+def test_the_list_of_written_files_cannot_reach_outside_the_site(tmp_path, run, site):
+    knowprobe.leaderboard(run, site)
+    (tmp_path / "keep.txt").write_text("mine")
+    with (site / ".knowprobe-site").open("a") as manifest:
+        manifest.write("../keep.txt\n")
+    with pytest.raises(KnowprobeError, match="outside"):
+        knowprobe.leaderboard(run, site)
+    assert (tmp_path / "keep.txt").read_text() == "mine"
+
+
+def test_an_output_that_is_a_file_is_refused(run, site):
+    site.write_text("mine")
+    with pytest.raises(KnowprobeError, match="Cannot write"):
+        knowprobe.leaderboard(run, site)
+
+
+def test_the_command_prints_the_front_pages_path(run, site):
+    app = typer.Typer()
+    app.command()(leaderboard)
+    result = CliRunner().invoke(app, [str(run.path), "-o", str(site)])
+    assert (result.exit_code, result.stdout) == (0, f"{site / 'index.html'}\n")
+
+
+def test_building_imports_no_heavy_library(run, site):
+    code = (
+        "import sys, knowprobe; knowprobe.leaderboard(*sys.argv[1:]);"
+        "assert not {'torch', 'transformers', 'pandas'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code, run.path, site], check=True)
+
+
+@given(st.lists(st.sampled_from(["a", "A", "a-2", "a/2", "..", "模型"]) | st.text(), max_size=8))
+def test_slugs_are_distinct_and_safe(names):
+    found = slugs(names)
+    assert len(set(found)) == len(names)
+    assert all(re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,90}", slug) for slug in found)
+
+
+@given(st.lists(st.integers(-1000, 1000).map(lambda n: n / 1000), min_size=1, max_size=5), st.booleans())
+def test_an_axis_holds_its_values(values, share):
+    axis = Axis.over(values, share)
+    assert all(0 <= axis.at(value) <= 100 for value in values)
+    assert 2 <= len(axis.ticks) <= 8
+    assert all(float(text) == pytest.approx(at * (100 if share else 1)) for at, text in axis.ticks.items())
+
+
+def test_sizes_have_three_digits():
+    assert [parameters(n) for n in (950, 108_340_804, 999_800_000, 7_241_732_096)] == [
+        "950",
+        "108M",
+        "1B",
+        "7.24B",
+    ]
