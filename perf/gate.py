@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-sys.path[0] = str(Path(__file__).resolve().parents[1] / "tests")
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from made_up import rows_of, write_run
 from simulation import SCENARIOS, coverage, false_alarms
 

@@ -21,7 +21,7 @@ MetricName = Annotated[
     typer.Option("--metric", metavar="NAME", help="This metric, where a task has it, not the main one."),
 ]
 _STYLES = {
-    r"(?m)^(task|metric|relation)  .*|^── .*": "bold",
+    r"(?m)^(task|other metric|relation)  .*|^── .*": "bold",
     r"(?m)^(FAIL|ERROR)\b|  (FAIL|ERROR)$|^(REGRESSION|CANNOT JUDGE)\b.*": "bold red",
     r"(?m)^PASS: .*|  pass$": "bold green",
     r"(?m)^WARN\b|  WARN$|^PASS WITH .*": "bold yellow",
@@ -146,7 +146,7 @@ def export(
         )
     elif metric or baseline or shared_items or transpose:
         raise KnowprobeError(
-            f"--metric, --baseline, --shared-items and --transpose are for tables. Leave them out."
+            "--metric, --baseline, --shared-items and --transpose are for tables. Leave them out."
         )
     elif format is Format.model_card:
         if output and output.suffix.lower() == ".md" and output.exists():

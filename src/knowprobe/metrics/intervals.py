@@ -8,6 +8,8 @@ from knowprobe.metrics.metric import Floats, Metric
 from knowprobe.metrics.sample import Sample
 
 RESAMPLES = 2000
+# The counts that are drawn at once: few enough to stay in the processor's cache.
+_BLOCK = 2**17
 Z = NormalDist().inv_cdf(0.975)
 
 
@@ -49,9 +51,25 @@ def resample(sample: Sample, resamples: int = RESAMPLES) -> Floats:
             sums[:, group] = random.choice(lone, resamples)
             continue
         # Drawing n - 1 of n and scaling up removes the bootstrap's bias in small groups (Rao and Wu).
-        # Counts of distinct lines are drawn, not items, so hits and misses cost the same at any size.
-        distinct, counts = np.unique(values, axis=0, return_counts=True)
-        for part in np.array_split(np.arange(resamples), 1 + len(distinct) // 2000):
-            draws = random.multinomial(size - 1, counts / size, len(part))
-            sums[part, group] = draws @ distinct * (size / (size - 1))
+        sums[:, group] = _draw(values, size - 1, resamples, random) * (size / (size - 1))
     return sums
+
+
+def _draw(values: Floats, size: int, resamples: int, random: np.random.Generator) -> Floats:
+    """[resample, column]: the sums of `size` lines drawn with replacement."""
+    values = values[np.lexsort(values.T)]
+    starts = np.flatnonzero(np.append(True, (values[1:] != values[:-1]).any(axis=1)))
+    # Where lines repeat, as hits and misses do, their counts are drawn, which costs the same at any size.
+    repeats = 8 * len(starts) <= len(values)
+    lines = values[starts] if repeats else values
+    chances = np.diff(starts, append=len(values)) / len(values)
+    parts = []
+    for part in np.array_split(np.arange(resamples), min(resamples, 1 + resamples * len(lines) // _BLOCK)):
+        if repeats:
+            counts = random.multinomial(size, chances, len(part))
+        else:
+            drawn = random.integers(len(lines), size=(len(part), size))
+            drawn += len(lines) * np.arange(len(part))[:, None]
+            counts = np.bincount(drawn.ravel(), minlength=len(part) * len(lines)).reshape(len(part), -1)
+        parts.append(counts.astype(np.float64) @ lines)
+    return np.concatenate(parts)

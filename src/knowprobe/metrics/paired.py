@@ -120,8 +120,8 @@ def paired_test(pair: Pair, margin: float = 0.0) -> float:
 def difference(pair: Pair) -> Difference:
     """The difference on a pair that has at least one item."""
     a, b = pair.scores()
-    # As if one more item were gained and one lost (Bonett and Price), so that few changes claim no certainty.
-    half = Z * (pair.variance() + 2 * pair.item_weight() ** 2) ** 0.5
+    # As if half an item more were gained and lost (Agresti and Min), so that few changes claim no certainty.
+    half = Z * (pair.variance() + pair.item_weight() ** 2) ** 0.5
     low, high = b - a - half, b - a + half
     if pair.metric.share:
         widest = 2.0 if min(pair.a.values.min(), pair.b.values.min()) < 0 else 1.0

@@ -1,7 +1,7 @@
 """Rows reduced to one line of statistics for each item: the unit that is resampled and paired."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -32,9 +32,9 @@ class Sample:
         )
         coded = rows["group"].combine_chunks().dictionary_encode()
         names, order = np.unique(np.array(coded.dictionary.to_pylist(), dtype=object), return_inverse=True)
-        columns = [rows[name].cast(pa.float64()).to_numpy() for name in metric.columns]
+        columns = [_numpy(rows[name].cast(pa.float64()).combine_chunks()) for name in metric.columns]
         values = _add_up(item_of_row, np.column_stack([*columns, np.ones(len(rows))]), len(items))
-        return cls(items, order[coded.indices.to_numpy()[first]], tuple(names), values)
+        return cls(items, order[_numpy(coded.indices)[first]], tuple(names), values)
 
     def __len__(self) -> int:
         return len(self.items)
@@ -59,6 +59,11 @@ class Sample:
 def as_numbers(ids: pa.ChunkedArray) -> NDArray[np.uint64]:
     """Ids of 16 hexadecimal digits as integers, which sort and join far faster. `f"{n:016x}"` undoes it."""
     return np.frombuffer(bytes.fromhex("".join(ids.to_pylist())), dtype=">u8").astype(np.uint64)
+
+
+def _numpy(array: pa.Array) -> NDArray[Any]:
+    # `to_numpy` imports pandas where that is installed, which takes longer than a whole gate.
+    return np.array(array.to_pylist(), float) if array.null_count else np.from_dlpack(array)
 
 
 def _add_up(labels: NDArray[np.intp], values: Floats, size: int) -> Floats:

@@ -72,8 +72,12 @@ class TaskComparison:
         """The other metrics, the relations that moved, and some of the items."""
         lines = []
         if len(self.metrics) > 1:
-            rows = [[name, *it.cells(self.match.metric(name).share)] for name, it in self.metrics.items()]
-            lines += [*text_table([["metric", *_HEADER], *rows], "l" + "r" * 8), ""]
+            rows = [
+                [name, *it.cells(self.match.metric(name).share)]
+                for name, it in self.metrics.items()
+                if name != self.metric
+            ]
+            lines += [*text_table([["other metric", *_HEADER], *rows], "l" + "r" * 8), ""]
         moved = [name for name, change in self.groups.items() if change.gained or change.lost]
         moved.sort(key=lambda name: self.pair.direction * self.groups[name].change)
         if len(self.groups) > 1 and moved:

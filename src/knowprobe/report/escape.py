@@ -5,7 +5,8 @@ import unicodedata
 
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
 # Beside Markdown's own marks: $ starts maths on GitHub, @ and # notify people, and : or www. start a link.
-_MARKDOWN = re.compile(r"[\\`*\[\]<>|~&$!]|(?<![^\W_])_|_(?![^\W_])|^[-+=#]|:(?=\S)|(?<=www)\.|(?<=^\d)[.)]")
+_MARKDOWN = re.compile(r"[\\`*\[\]<>|~&$!]|(?<![^\W_])_|_(?![^\W_])|^[-+=#]|:(?=\S)|(?<=www)\.")
+_NUMBERED = re.compile(r"^(\d+)([.)])(?= |$)")
 _MENTION = re.compile(r"(?<!\w)([@#])(?=\w)")
 _LATEX = str.maketrans(
     {
@@ -38,7 +39,8 @@ def csv_text(text: str) -> str:
 
 def markdown_text(text: str) -> str:
     """Text for a line or a table's cell, which links nothing and notifies nobody."""
-    return _MENTION.sub("\\1\u2060", _MARKDOWN.sub(r"\\\g<0>", one_line(text)))
+    escaped = _MARKDOWN.sub(r"\\\g<0>", one_line(text))
+    return _MENTION.sub("\\1\u2060", _NUMBERED.sub(r"\1\\\2", escaped))
 
 
 def latex_text(text: str) -> str:

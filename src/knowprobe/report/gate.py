@@ -84,8 +84,7 @@ def gate(
     findings[:0] = [found for test in tasks for found in _drops(test, relations)]
     findings += _blind_spots(tasks, checks, rules, findings)
     findings.sort(key=lambda finding: ("error", "regression", "warning").index(finding.level))
-    names = (f"{run.model.name} ({_place(run)})" for run in (baseline, candidate))
-    return Verdict(next(names), next(names), tuple(checks), tuple(findings), tuple(notes))
+    return Verdict(_title(baseline), _title(candidate), tuple(checks), tuple(findings), tuple(notes))
 
 
 def _examine(match: Match, rule: TaskRule) -> tuple[list[_Test], list[Finding]]:
@@ -169,8 +168,7 @@ def _lost_most(test: _Test) -> tuple[str, ...]:
         f"{test.match.label(name)}: {replace(test, pair=pair).movement()}"
         for name, pair in worse[:_RELATIONS_SHOWN]
     ]
-    more = len(worse) - len(lines)
-    return (*lines, f"and {counted(more, 'more relation')}") if more else tuple(lines)
+    return (f"Worse in {len(worse):,} of {len(parts):,} relations, most of all in:", *lines)
 
 
 def _blind_spots(
@@ -210,6 +208,7 @@ def _notes(match: Match) -> list[str]:
     return notes
 
 
-def _place(run: Run) -> str:
-    """The run's folder, without the path that leads to it: reports are published."""
-    return run.path.resolve().name if run.path.is_absolute() else run.path.as_posix()
+def _title(run: Run) -> str:
+    """The model and its run's folder, without the way there from the root: reports are published."""
+    place = run.path.name if run.path.is_absolute() else run.path.as_posix()
+    return place if place == run.model.name else f"{run.model.name} ({place})"

@@ -79,7 +79,7 @@ class Match:
     def absent(self) -> Ids:
         """Items that a scored and b was not asked."""
         only_a = np.setdiff1d(self._main_samples[0].items, self._main_samples[1].items, assume_unique=True)
-        return np.setdiff1d(only_a, as_numbers(self.rows_b["item"])) if len(only_a) else only_a
+        return np.setdiff1d(only_a, self._row_items[1]) if len(only_a) else only_a
 
     @cached_property
     def unscored(self) -> Ids:
@@ -97,7 +97,9 @@ class Match:
 
     def reasons(self) -> Counter[str]:
         """Why b could not score the items in `unscored`."""
-        rows = _rows_of(self.rows_b, self.unscored).select(["item", "skipped"]).drop_null()
+        rows = (
+            _rows_of(self.rows_b, self._row_items[1], self.unscored).select(["item", "skipped"]).drop_null()
+        )
         return Counter(dict(zip(*rows.to_pydict().values(), strict=True)).values())
 
     def critical(self) -> Ids:
@@ -131,8 +133,8 @@ class Match:
             return ()
         columns = ["id", "item", "group", "prompt", "gold", "prediction"]
         of_a, of_b = (
-            {row["id"]: row for row in _rows_of(rows, items).select(columns).to_pylist()}
-            for rows in self._with_text
+            {row["id"]: row for row in _rows_of(rows, row_items, items).select(columns).to_pylist()}
+            for rows, row_items in zip(self._with_text, self._row_items, strict=True)
         )
         found: dict[str, Item] = {}
         for key, row in {**of_b, **of_a}.items():
@@ -149,6 +151,10 @@ class Match:
             if row["item"] not in found or found[row["item"]].before == found[row["item"]].after:
                 found[row["item"]] = item
         return tuple(sorted(found.values(), key=lambda item: item.group))
+
+    @cached_property
+    def _row_items(self) -> tuple[Ids, Ids]:
+        return as_numbers(self.rows_a["item"]), as_numbers(self.rows_b["item"])
 
     @cached_property
     def _with_text(self) -> tuple[pa.Table, pa.Table]:
@@ -202,8 +208,9 @@ def checked_sample(run: Run, task: str, rows: pa.Table, metric: Metric) -> Sampl
     return sample
 
 
-def _rows_of(rows: pa.Table, items: Ids) -> pa.Table:
-    chosen = np.flatnonzero(np.isin(as_numbers(rows["item"]), items))
+def _rows_of(rows: pa.Table, row_items: Ids, items: Ids) -> pa.Table:
+    chosen = np.flatnonzero(np.isin(row_items, items))
+    # Handed over as a buffer, because `pa.array` imports pandas where that is installed.
     return rows.take(pa.Array.from_buffers(pa.int64(), len(chosen), [None, pa.py_buffer(chosen)]))
 
 

@@ -119,13 +119,13 @@ class _Markup:
     absent: str
 
 
-_MARKDOWN = _Markup(markdown_text, "**%s**", " ±%s", "<sup>%s</sup>", {1: " ▲", -1: " ▼"}, " ↓", "n/a")
+_MARKDOWN = _Markup(markdown_text, "**%s**", " ±%s", "<sup>%s</sup>", {1: " †", -1: " ‡"}, " ↓", "n/a")
 _LATEX = _Markup(
     latex_text,
     r"\textbf{%s}",
     r"\,{\scriptsize$\pm$%s}",
     r"\textsuperscript{%s}",
-    {1: r" $\bigtriangleup$", -1: r" $\bigtriangledown$"},
+    {1: r"$^\dagger$", -1: r"$^\ddagger$"},
     r" $\downarrow$",
     "--",
 )
@@ -186,7 +186,7 @@ def _grid(table: Table, markup: _Markup, transpose: bool) -> tuple[list[list[str
 
 def _caption(table: Table, markup: _Markup) -> str:
     cells = [cell for column in table.columns.values() for cell in column.values()]
-    sentences = [markup.text("Shares are in percent. Each score has half the width of its 95% interval.")]
+    sentences = [markup.text("Shares are in percent, plus or minus half the width of the 95% interval.")]
     if any(cell.best for cell in cells):
         sentences.append("Bold: the best, where all runs have the same items.")
     if any(cell.score.better == "lower" for cell in cells):

@@ -134,12 +134,14 @@ class Verdict:
         lines = [
             f"### {icon} knowprobe · {markdown_text(self.headline())}",
             "",
-            f"Candidate {markdown_text(self.candidate)} against baseline {markdown_text(self.baseline)}.",
+            f"Baseline: {markdown_text(self.baseline)} · Candidate: {markdown_text(self.candidate)}",
             "",
         ]
         if self.checks:
-            rows = [[markdown_text(cell) for cell in self._cells(check)] for check in self.checks]
-            rows = [[*row[:-1], f"**{row[-1]}**" if row[-1].isupper() else row[-1]] for row in rows]
+            rows = [
+                [markdown_text(task), markdown_text(metric), *figures, f"**{it}**" if it.isupper() else it]
+                for task, metric, *figures, it in map(self._cells, self.checks)
+            ]
             lines += [*markdown_table([_HEADER, *rows], _ALIGN), "", f"<sub>{self._key()}</sub>", ""]
         room = _MOST_MARKDOWN - sum(map(len, lines))
         for place, finding in enumerate(self.findings):

@@ -1,0 +1,135 @@
+name: knowprobe gate
+description: Fail the build when a language model knows less than its baseline
+branding:
+  icon: check-circle
+  color: blue
+
+inputs:
+  baseline:
+    description: The baseline's run folder
+    required: true
+  model:
+    description: The model to run, as a Hub id or a path. Leave it out to judge a run that was made elsewhere
+    default: ""
+  candidate:
+    description: The run folder to judge. With `model`, the folder to write (by default a temporary one)
+    default: ""
+  tasks:
+    description: The tasks to run, with commas between them
+    default: ""
+  run-args:
+    description: Further arguments of `knowprobe run`, one on each line, such as `--limit=500`
+    default: ""
+  config:
+    description: A TOML file of tolerances, floors and other rules
+    default: ""
+  show-prompts:
+    description: Whether private or licensed prompts may appear in the summary and the JUnit file
+    default: "false"
+  install:
+    description: Whether to install knowprobe. With "false", the one on PATH is used
+    default: "true"
+  python-version:
+    description: The Python to install knowprobe with
+    default: "3.12"
+
+outputs:
+  status:
+    description: "`pass`, `regression` or `error`"
+    value: ${{ steps.gate.outputs.status }}
+  candidate:
+    description: The run folder that was judged
+    value: ${{ steps.prepare.outputs.candidate }}
+  junit:
+    description: The path of the JUnit file
+    value: ${{ steps.gate.outputs.junit }}
+  markdown:
+    description: The path of the summary
+    value: ${{ steps.gate.outputs.markdown }}
+
+# Inputs reach the shell through env alone, so that none is ever read as code.
+runs:
+  using: composite
+  steps:
+    - name: Check the inputs
+      id: prepare
+      shell: bash
+      env:
+        BASELINE: ${{ inputs.baseline }}
+        MODEL: ${{ inputs.model }}
+        CANDIDATE: ${{ inputs.candidate }}
+        INSTALL: ${{ inputs.install }}
+      run: |
+        refuse() { echo "::error title=knowprobe::$1"; exit 2; }
+        [[ -e $BASELINE ]] || refuse "The baseline does not exist. Set 'baseline' to a run folder, and check out the repository first."
+        [[ -n $MODEL$CANDIDATE ]] || refuse "Set 'model' to run a model, or 'candidate' to judge a finished run."
+        [[ $CANDIDATE != *$'\n'* ]] || refuse "'candidate' must be one line."
+        [[ ! $CANDIDATE -ef $BASELINE ]] || refuse "'candidate' is the baseline itself. Name another folder."
+        work=$(mktemp -d "$RUNNER_TEMP/knowprobe.XXXXXX")
+        command=knowprobe
+        [[ $INSTALL == false ]] || command=$work/venv/bin/knowprobe
+        printf '%s\n' "work=$work" "command=$command" "candidate=${CANDIDATE:-$work/candidate}" >> "$GITHUB_OUTPUT"
+
+    - name: Set up Python
+      id: python
+      if: inputs.install != 'false'
+      uses: actions/setup-python@v6
+      with:
+        python-version: ${{ inputs.python-version }}
+        update-environment: false
+
+    - name: Install knowprobe
+      if: inputs.install != 'false'
+      shell: bash
+      env:
+        PYTHON: ${{ steps.python.outputs.python-path }}
+        WORK: ${{ steps.prepare.outputs.work }}
+        MODEL: ${{ inputs.model }}
+      run: |
+        "$PYTHON" -m venv "$WORK/venv"
+        pip=("$WORK/venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile)
+        if [[ -n $MODEL ]]; then
+          "${pip[@]}" "$GITHUB_ACTION_PATH"
+        else
+          # The gate reads run folders alone, so it does without torch.
+          "${pip[@]}" junitparser numpy pyarrow pydantic rich typer
+          "${pip[@]}" --no-deps "$GITHUB_ACTION_PATH"
+        fi
+
+    - name: Run the model
+      if: inputs.model != ''
+      shell: bash
+      env:
+        COMMAND: ${{ steps.prepare.outputs.command }}
+        CANDIDATE: ${{ steps.prepare.outputs.candidate }}
+        MODEL: ${{ inputs.model }}
+        TASKS: ${{ inputs.tasks }}
+        RUN_ARGS: ${{ inputs.run-args }}
+      run: |
+        arguments=("--model=$MODEL" -o "$CANDIDATE")
+        [[ -z $TASKS ]] || arguments+=("--tasks=$TASKS")
+        while read -r line; do
+          [[ -z $line ]] || arguments+=("$line")
+        done <<< "$RUN_ARGS"
+        "$COMMAND" run "${arguments[@]}"
+
+    - name: Gate
+      id: gate
+      shell: bash
+      env:
+        COMMAND: ${{ steps.prepare.outputs.command }}
+        WORK: ${{ steps.prepare.outputs.work }}
+        BASELINE: ${{ inputs.baseline }}
+        CANDIDATE: ${{ steps.prepare.outputs.candidate }}
+        CONFIG: ${{ inputs.config }}
+        SHOW_PROMPTS: ${{ inputs.show-prompts }}
+      run: |
+        arguments=("--junit=$WORK/gate.xml" "--markdown=$WORK/gate.md")
+        [[ -z $CONFIG ]] || arguments+=("--config=$CONFIG")
+        [[ $SHOW_PROMPTS != true ]] || arguments+=(--show-prompts)
+        code=0
+        "$COMMAND" gate "${arguments[@]}" -- "$BASELINE" "$CANDIDATE" || code=$?
+        if [[ -f $WORK/gate.md ]]; then cat "$WORK/gate.md" >> "$GITHUB_STEP_SUMMARY"; else code=2; fi
+        case $code in 0) status=pass ;; 1) status=regression ;; *) status=error ;; esac
+        printf '%s\n' "status=$status" "junit=$WORK/gate.xml" "markdown=$WORK/gate.md" >> "$GITHUB_OUTPUT"
+        exit "$code"
