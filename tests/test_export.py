@@ -99,7 +99,7 @@ def test_another_protocol_is_marked_and_not_tested(runs, tmp_path):
 def test_latex(runs):
     text = table(runs, "latex", baseline=runs[0])
     assert r"\textless{}script\textgreater{} a \textbar{} b \& 50\% \#1 \$x\_y\$ \{z\}" in text
-    assert r"57.0\,{\scriptsize$\pm$3.1}$^\ddagger$" in text and "-{}-limit 500" in text
+    assert r"57.0\,{\scriptsize$\pm$3.1}\rlap{$^\ddagger$}" in text and "-{}-limit 500" in text
     assert {len(re.findall(r"(?<!\\)&", line)) for line in text.splitlines() if line.endswith(r"\\")} == {2}
 
 

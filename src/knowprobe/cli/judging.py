@@ -22,9 +22,9 @@ MetricName = Annotated[
 ]
 _STYLES = {
     r"(?m)^(task|other metric|relation)  .*|^── .*": "bold",
-    r"(?m)^(FAIL|ERROR)\b|  (FAIL|ERROR)$|^(REGRESSION|CANNOT JUDGE)\b.*": "bold red",
+    r"(?m)^(FAIL|ERROR)\b|  (FAIL|ERROR)(?= \(|$)|^(REGRESSION|CANNOT JUDGE)\b.*": "bold red",
     r"(?m)^PASS: .*|  pass$": "bold green",
-    r"(?m)^WARN\b|  WARN$|^PASS WITH .*": "bold yellow",
+    r"(?m)^WARN\b|  WARN(?= \()|^PASS WITH .*": "bold yellow",
     r"(?m)^(Shares are|Note:) .*|  not gated$": "dim",
 }
 
@@ -104,8 +104,11 @@ def gate(
 
 
 def export(
-    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run folders.")],
-    format: Annotated[Format, typer.Option("--format", "-f", help="What to write.")] = Format.markdown,
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN", help="Run folders.")],
+    format: Annotated[
+        Format,
+        typer.Option("--format", "-f", metavar="NAME", help="markdown, latex, csv, model-card or eee."),
+    ] = Format.markdown,
     output: Annotated[
         Path | None,
         typer.Option(

@@ -196,7 +196,12 @@ def _blind_spots(
         )
         hopeless = fell and len(blind) == len(gated) and not decided
         found.append(
-            Finding("error" if hopeless else "warning", test.match.task, f"{test.metric} power", message)
+            Finding(
+                "error" if hopeless else "warning",
+                test.match.task,
+                f"{test.metric} on too few items",
+                message,
+            )
         )
     return found
 

@@ -36,13 +36,11 @@ def coverage(match: Match, rule: TaskRule) -> Iterator[Finding]:
     if excused and len(match.absent):
         most = 2 * len(match.absent) > before.scored
         message = (
-            f"the data changed: {len(match.absent):,} of the baseline's {before.scored:,} items were edited "
-            f"or removed, {'which leaves too few to judge' if most else 'and are not judged'}. "
+            f"the data changed: {len(match.absent):,} of the baseline's {before.scored:,} items, edited "
+            f"or removed, cannot be judged{', which is most of them' if most else ''}. "
             "Run the baseline again."
         )
-        yield about(
-            match, "error" if most else "warning", "items no longer in the data", message, match.absent
-        )
+        yield about(match, "error" if most else "warning", "data changed", message, match.absent)
     if match.data_changed and len(match.added):
         message = f"{counted(len(match.added), 'new item')} cannot be judged until the baseline is run again."
         yield about(match, "warning", "new items", message, match.added)
@@ -54,7 +52,7 @@ def limits(match: Match, rule: TaskRule, pair: Pair) -> Iterator[Finding]:
     is_lost = pair.gains() < 0
     gone = np.concatenate([pair.a.items[is_lost], match.absent, match.unscored])
     if len(critical := np.intersect1d(match.critical(), gone)):
-        message = f"{counted(len(critical), 'critical item')} turned wrong or went missing."
+        message = f"{counted(len(critical), 'critical item')} got worse or went missing."
         yield about(match, "regression", "critical items", message, critical)
     for name, each in {match.main: rule, **rule.metrics}.items():
         yield from _bound(match, each, name, name, result.metrics[name].value)

@@ -182,7 +182,7 @@ def obstacle(a: Run, b: Run, task: str) -> str | None:
         if task in run.record.unavailable and task not in run.tasks:
             return f"It was unavailable in {run.path}: {run.record.unavailable[task].rstrip('.')}."
         if task not in run.tasks:
-            return f"{run.path} has no result for it. Run it there with --tasks {task}."
+            return f"{run.path} has no result for it. Add it with `knowprobe run -o {run.path}`."
     first, second = a.tasks[task], b.tasks[task]
     if first.protocol != second.protocol:
         keys = sorted({*first.options, *second.options})

@@ -117,6 +117,8 @@ class _Markup:
     marks: dict[int, str]
     lower: str
     absent: str
+    beside: str = "%s"
+    """Around a cell's marks, to keep the digits of a column in line."""
 
 
 _MARKDOWN = _Markup(markdown_text, "**%s**", " ±%s", "<sup>%s</sup>", {1: " †", -1: " ‡"}, " ↓", "n/a")
@@ -128,6 +130,7 @@ _LATEX = _Markup(
     {1: r"$^\dagger$", -1: r"$^\ddagger$"},
     r" $\downarrow$",
     "--",
+    r"\rlap{%s}",
 )
 
 
@@ -207,12 +210,9 @@ def _shown(cell: Cell, markup: _Markup, notes: dict[str, str]) -> str:
     value = number(score.value, score.share, digits=1 if score.share else 2)
     spread = number((score.high - score.low) / 2, score.share, digits=1 if score.share else 2)
     letters = [notes.setdefault(note, _letter(len(notes))) for note in cell.notes]
-    return (
-        (markup.bold % value if cell.best else value)
-        + markup.spread % spread
-        + markup.marks.get(cell.verdict, "")
-        + (markup.raised % ",".join(letters) if letters else "")
-    )
+    marks = markup.marks.get(cell.verdict, "") + (markup.raised % ",".join(letters) if letters else "")
+    shown = (markup.bold % value if cell.best else value) + markup.spread % spread
+    return shown + markup.beside % marks if marks else shown
 
 
 def _letter(index: int) -> str:

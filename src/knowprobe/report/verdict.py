@@ -119,7 +119,7 @@ class Verdict:
             "exit_code": self.exit_code,
             "baseline": self.baseline,
             "candidate": self.candidate,
-            "checks": [{**asdict(check), "result": self._result(check)} for check in self.checks],
+            "checks": [{**asdict(check), "result": self._result(check)[0].lower()} for check in self.checks],
             "findings": [
                 {key: getattr(finding, key) for key in ("level", "task", "subject", "message", "details")}
                 | {"items": [item.id for item in finding.items]}
@@ -139,7 +139,7 @@ class Verdict:
         ]
         if self.checks:
             rows = [
-                [markdown_text(task), markdown_text(metric), *figures, f"**{it}**" if it.isupper() else it]
+                [markdown_text(task), markdown_text(metric), *figures, _stressed(markdown_text(it))]
                 for task, metric, *figures, it in map(self._cells, self.checks)
             ]
             lines += [*markdown_table([_HEADER, *rows], _ALIGN), "", f"<sub>{self._key()}</sub>", ""]
@@ -203,28 +203,30 @@ class Verdict:
         return _KEY.removesuffix(".") + tolerated + lower
 
     def _cells(self, check: Check) -> list[str]:
+        result, subject = self._result(check)
         sees = "none" if check.sees is None else number(check.sees, check.share)
         return [
             check.task,
             check.metric + (" ↓" if check.better == "lower" else ""),
             *change_cells(check.difference, check.share),
             *([p_value(check.p), sees] if check.gated else ["", ""]),
-            self._result(check),
+            f"{result} ({subject})" if subject else result,
         ]
 
-    def _result(self, check: Check) -> str:
-        """The worst finding about the check's task, other than those about its other metrics."""
-        others = {each.metric for each in self.checks if each.task == check.task} - {check.metric}
-        first = next(each for each in self.checks if each.task == check.task)
-        levels = {
-            finding.level
-            for finding in self.findings
-            if finding.task == check.task
-            and (topic := finding.subject.partition(" ")[0]) not in others
-            and (check is first or topic == check.metric)
-        }
-        worst = (label for level, label in _LABELS.items() if level in levels)
-        return next(worst, "pass" if check.gated else "not gated")
+    def _result(self, check: Check) -> tuple[str, str]:
+        """The check's worst finding and its subject. Those about no one metric go to the task's first."""
+        metrics = [each.metric for each in self.checks if each.task == check.task]
+        for level, label in _LABELS.items():
+            for finding in self.findings:
+                first_word = finding.subject.partition(" ")[0]
+                metric = first_word if first_word in metrics else metrics[0]
+                if (finding.level, finding.task, metric) == (level, check.task, check.metric):
+                    return label, finding.subject.removeprefix(metric).strip()
+        return "pass" if check.gated else "not gated", ""
+
+
+def _stressed(result: str) -> str:
+    return f"**{result}**" if result[0].isupper() else result
 
 
 def _some(tasks: list[str]) -> str:
