@@ -62,7 +62,7 @@ def test_only_a_run_that_is_complete_in_every_task_gets_an_overall_rank(runs, bu
     assert [results[model, "overall"]["rank"] for model in "ABC"] == [1, None, None]
     assert results["A", "overall"]["value"] == pytest.approx(0.5)
     assert [results[model, "one.x"]["rank"] for model in "ABC"] == [2, 1, None]
-    assert results["B", "overall"]["notes"] == ["not ranked: two.x: no result"]
+    assert results["B", "overall"]["notes"] == ["not ranked: no result (two.x)"]
     assert results["C", "one.x"]["value"] == 1
     assert "partial: 10 of the items" in results["C", "one.x"]["notes"]
     assert "<i>partial</i>" in build.front
@@ -132,6 +132,7 @@ def test_ranks_use_the_items_that_models_share(runs, build):
         assert (row["rank"], row["items"], row["value"]) == (1, 60, pytest.approx(50 / 60))
         assert (row["low"], row["high"]) == pytest.approx(wilson(50 / 60, 60))
     assert build.tasks["t.x"]["baselines"]["majority"] == pytest.approx(20 / 60)
+    assert results["all", "overall"]["notes"] == ["on part of the items of t.x"]
     assert "the 60 items that every ranked model could score" in build.front
     assert "60 of 100 scored; 40 not scored: the answer is not one token of the model" in build.front
 
@@ -242,7 +243,7 @@ def test_the_suite_fixes_the_tasks_and_their_order(runs, build):
     write_run(runs / "elsewhere", {"r.x": rows_of(hits(50))})
     results = build('suite = ["q.x", "p"]')
     assert list(build.tasks) == ["q.x", "p.one", "p.two"]
-    assert results["elsewhere", "overall"]["notes"] == ["not ranked: q.x, p.one, p.two: no result"]
+    assert results["elsewhere", "overall"]["notes"] == ["not ranked: no result (q.x, p.one, p.two)"]
 
 
 def test_runs_of_one_name_are_told_apart(runs, build):
@@ -274,6 +275,12 @@ def test_a_faulty_board_file_is_refused_before_anything_is_written(tmp_path, run
     with pytest.raises(KnowprobeError, match=message):
         build(toml)
     assert not (tmp_path / "site").exists()
+
+
+def test_a_run_that_is_a_link_is_found(tmp_path, runs, build):
+    write_run(runs / "a", {"t.x": rows_of(hits(10))})
+    (runs / "b").symlink_to(write_run(tmp_path / "b", {"t.x": rows_of(hits(10))}).path)
+    assert {model for model, _ in build()} == {"a", "b"}
 
 
 def test_an_empty_folder_is_refused(runs, build):

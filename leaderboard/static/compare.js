@@ -13,6 +13,7 @@
 
   function notesCell(lines) {
     const notes = lines.flatMap((line, side) => (line?.notes.length ? [`${"AB"[side]}: ${line.notes.join("; ")}`] : []));
+    if (notes.length === 2 && notes[0].slice(1) === notes[1].slice(1)) notes.splice(0, 2, `Both${notes[0].slice(1)}`);
     const list = element("ul", { className: "notes" }, ...notes.map((note) => element("li", {}, note)));
     return element("td", { className: "text" }, notes.length ? list : "");
   }

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Self
 
 from knowprobe.report.board.contest import Contest, Estimate
@@ -13,7 +14,7 @@ SHADES = 10
 MOST_GROUPS = 100
 PLOT_HEIGHT = 290
 # Pixels: the plot's width on a phone and on a desktop, a label's height and the width of one of its letters.
-_NARROW, _WIDE, _LINE, _LETTER = 270, 460, 14, 6.6
+_NARROW, _WIDE, _LINE, _LETTER = 270, 460, 12, 6.4
 
 Box = tuple[float, float, float, float]
 
@@ -56,6 +57,8 @@ class Label:
     point: Point
     text: str
     leftward: bool
+    shift: int
+    """Pixels downward."""
     wide_only: bool
 
 
@@ -128,8 +131,8 @@ def _labels(points: Sequence[Point]) -> list[Label]:
         taken = [(width * p.x / 100 - 5, width * p.x / 100 + 5, p.y - 4, p.y + 4) for p in points]
         taken += [_box(label, width) for label in labels.values()]
         for point in points:
-            for leftward in (False, True):
-                label = Label(point, short_name(point.entry.label), leftward, wide_only=width == _WIDE)
+            for shift, leftward in product((0, -7, 7), (False, True)):
+                label = Label(point, short_name(point.entry.label), leftward, shift, wide_only=width == _WIDE)
                 box = _box(label, width)
                 fits = box[0] >= 0 and box[1] <= width and not any(_touch(box, other) for other in taken)
                 if fits and point.entry not in labels:
@@ -141,7 +144,8 @@ def _labels(points: Sequence[Point]) -> list[Label]:
 def _box(label: Label, width: int) -> Box:
     x, length = width * label.point.x / 100, _LETTER * len(label.text)
     left = x - 9 - length if label.leftward else x + 9
-    return left, left + length, label.point.y - _LINE / 2, label.point.y + _LINE / 2
+    top = label.point.y + label.shift - _LINE / 2
+    return left, left + length, top, top + _LINE
 
 
 def _touch(a: Box, b: Box) -> bool:

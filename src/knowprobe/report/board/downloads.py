@@ -79,9 +79,8 @@ def _results(board: Board) -> Iterator[Json]:
             who = {"model": entry.label, "parameters": entry.run.model.parameters, "verified": entry.verified}
             who["setting"] = division.setting
             if division.weights:
-                notes = [f"not ranked: {row.reason}"] if row.reason else []
                 what = {"task": "overall", "metric": "mean", "better": "higher", "rank": row.rank}
-                yield who | what | _ends(row.score) | {"notes": notes}
+                yield who | what | _ends(row.score) | {"notes": division.overall_notes(row)}
             for contest in division.contests:
                 if cell := contest.cells.get(entry):
                     result, own = cell.result, cell.result.metrics.get(cell.result.main)
@@ -165,7 +164,7 @@ def _side(board: Board, entry: Entry) -> Json:
                     {
                         "key": f"{division.setting}/",
                         "score": row.score and asdict(row.score),
-                        "notes": [f"not ranked: {row.reason}"] if row.reason else [],
+                        "notes": division.overall_notes(row),
                         "rivals": _rivals(division.contrast, entry, board.entries),
                     }
                 )

@@ -25,7 +25,7 @@ def find_runs(places: Iterable[RunLike]) -> list[Run]:
     """The runs named, and those at any depth below the folders named: each once, in a fixed order."""
     found: dict[Path, Run] = {}
     for place in places:
-        below = [] if isinstance(place, Run) else sorted(Path(place).expanduser().rglob("run.json"))
+        below = [] if isinstance(place, Run) else _records(Path(place).expanduser())
         for run in map(load, below) if below else [load(place)]:
             found.setdefault(run.path.resolve(), run)
     if not any(run.tasks for run in found.values()):
@@ -53,6 +53,11 @@ def slugs(names: Iterable[str]) -> list[str]:
     """Distinct names that are safe as files and in addresses, also where the file system ignores case."""
     plain = (re.sub(r"[^a-z0-9._]+", "-", name.lower())[:80].strip("-._") for name in names)
     return _numbered((name or "unnamed" for name in plain), "-")
+
+
+def _records(folder: Path) -> list[Path]:
+    # The second pattern finds runs that are links, which the first does not follow.
+    return sorted({*folder.glob("**/run.json"), *folder.glob("**/*/run.json")})
 
 
 def _numbered(names: Iterable[str], joint: str) -> list[str]:

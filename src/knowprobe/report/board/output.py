@@ -26,7 +26,7 @@ def write_site(folder: Path, files: Mapping[str, str]) -> None:
         _list(manifest, {*earlier, *files})
         for name, target in targets.items():
             target.parent.mkdir(exist_ok=True)
-            target.write_text(files[name], encoding="utf-8", newline="")
+            target.write_text(files[name], encoding="utf-8", errors="backslashreplace", newline="")
         for name in earlier.keys() - files.keys():
             earlier[name].unlink(missing_ok=True)
         _list(manifest, files)

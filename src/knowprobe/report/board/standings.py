@@ -53,6 +53,12 @@ class Division:
             return row.rank is not None
         return any(row.entry in contest.ranked for contest in self.contests)
 
+    def overall_notes(self, row: Row) -> list[str]:
+        if row.reason:
+            return [f"not ranked: {row.reason}"]
+        narrowed = [contest.task for contest in self.weights if contest.size < contest.standard.total]
+        return [f"on part of the items of {', '.join(narrowed)}"] if narrowed else []
+
     def notes(self, entry: Entry) -> dict[str, list[str]]:
         """What there is to say of a run, for each task where there is something."""
         notes = {
@@ -223,4 +229,8 @@ def _reason(entry: Entry, gaps: Sequence[Contest]) -> str:
     for contest in gaps:
         cell = contest.cells.get(entry)
         tasks.setdefault(cell.reason if cell and cell.reason else "no result", []).append(contest.task)
-    return "; ".join(f"{', '.join(names)}: {why}" for why, names in tasks.items())
+    brief = {
+        why: names if len(names) <= 3 else [*names[:2], f"{len(names) - 2} more"]
+        for why, names in tasks.items()
+    }
+    return "; ".join(f"{why} ({', '.join(names)})" for why, names in brief.items())
