@@ -5,8 +5,8 @@ import hashlib
 import pyarrow as pa
 
 from knowprobe.metrics.metric import Metric
-from knowprobe.results.folder import Folder, locked
-from knowprobe.results.record import ModelRecord, RunRecord, TaskRecord
+from knowprobe.results.folder import opened
+from knowprobe.results.record import ModelRecord, TaskRecord
 from knowprobe.results.run import load
 from knowprobe.results.summary import summarize
 
@@ -49,8 +49,8 @@ def write_run(path, tasks, *, name=None, parameters=110_000_000, metrics=None, *
     model = ModelRecord(
         name=name, fingerprint=digest(name), family="masked", architecture="bert", parameters=parameters
     )
-    with locked(path):
-        folder = Folder(path, load(path).record if (path / "run.json").exists() else RunRecord(model=model))
+    with opened(path, model.fingerprint) as folder:
+        folder.describe(model, {})
         for task, rows in tasks.items():
             record = {
                 "signature": digest(task, sorted(rows["id"].to_pylist())),

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from knowprobe.errors import KnowprobeError
-    from knowprobe.evaluation import run
+    from knowprobe.evaluation.run import run
     from knowprobe.report.compare import compare
     from knowprobe.report.gate import gate
     from knowprobe.report.site import leaderboard
@@ -22,7 +22,7 @@ _HOMES = {
     "gate": "report.gate",
     "leaderboard": "report.site",
     "load": "results.run",
-    "run": "evaluation",
+    "run": "evaluation.run",
 }
 
 

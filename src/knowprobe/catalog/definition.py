@@ -26,22 +26,28 @@ class Definition(BaseModel):
     homepage: str | None = None
     republish: bool = False
 
-    sources: tuple[Source, ...] = ()
+    sources: tuple[Source, ...] | dict[str, Source] = ()
+    """The downloads, or one for each split."""
     reader: str
-    data: dict[str, Any] = {}
-    """The reader's arguments."""
+    filter: Literal["uhn"] | None = None
     rows: int | dict[str, int]
     """How many rows the whole benchmark's files have, for each split if there are several."""
 
     kind: str
+    fixed: dict[str, Any] = {}
+    """Arguments of the reader and options of the kind."""
     options: dict[str, Any] = {}
-    """The protocol's options and their defaults: what `--set` may change."""
+    """More of them, which `--set` may change."""
     main: str
     average: Literal["items", "groups"] = "items"
 
     @property
     def family(self) -> str:
         return self.name.partition(".")[0]
+
+    @property
+    def downloads(self) -> tuple[Source, ...]:
+        return tuple(self.sources.values()) if isinstance(self.sources, dict) else self.sources
 
     @property
     def card(self) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 import yaml
 from pydantic import ValidationError
@@ -46,10 +47,26 @@ def split_names(names: str | Iterable[str]) -> list[str]:
 
 
 def _read_family(file: Path) -> Iterator[Definition]:
-    family = yaml.safe_load(file.read_bytes())
+    family = _read_yaml(file)
     for variant, fields in family.pop("variants").items():
         name = f"{file.parent.name}.{variant}"
+        fields = family | fields
+        named = fields.pop("sources", [])
+        sources = (
+            {split: _sources()[key] for split, key in named.items()}
+            if isinstance(named, dict)
+            else [_sources()[key] for key in named]
+        )
         try:
-            yield Definition(name=name, folder=file.parent, **{**family, **fields})
+            yield Definition(name=name, folder=file.parent, sources=sources, **fields)
         except ValidationError as error:
             raise invalid(f"{file}, variant {variant}", error) from error
+
+
+@cache
+def _sources() -> Any:
+    return _read_yaml(Path(str(files("knowprobe.probes"))) / "sources.yaml")
+
+
+def _read_yaml(file: Path) -> Any:
+    return yaml.safe_load(file.read_bytes())

@@ -4,8 +4,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -13,10 +12,11 @@ import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
 
 from knowprobe.errors import KnowprobeError
-from knowprobe.results.record import RunRecord, TaskRecord
+from knowprobe.results.record import ModelRecord, RunRecord, TaskRecord
 from knowprobe.results.run import (
     STAMP,
     TEXT_COLUMNS,
+    load,
     read_table,
     rows_file,
     stamp,
@@ -28,17 +28,30 @@ from knowprobe.results.run import (
 _SECONDS = b"seconds"
 
 
-@dataclass
 class Folder:
-    """A run folder that this process holds the lock of. Tables here have their text columns."""
+    """One model's results in a folder whose lock this process holds. Tables here have their text columns."""
 
-    path: Path
-    record: RunRecord
+    def __init__(self, path: Path, fingerprint: str, record: RunRecord | None) -> None:
+        self.path, self.fingerprint, self._record = path, fingerprint, record
+
+    @property
+    def record(self) -> RunRecord:
+        assert self._record, "the model has not been described"
+        return self._record
+
+    @property
+    def tasks(self) -> dict[str, TaskRecord]:
+        return self._record.tasks if self._record else {}
+
+    def describe(self, model: ModelRecord, versions: dict[str, str]) -> None:
+        """Nothing is written until a task is finished."""
+        kept = {"tasks": self.tasks, "unavailable": self._record.unavailable} if self._record else {}
+        self._record = RunRecord(model=model, versions=versions).model_copy(update=kept)
 
     def stored(self, task: str, wanted: bytes) -> pa.Table | None:
         """The task's finished rows, if they bear the wanted stamp."""
         file = rows_file(self.path, task)
-        if task not in self.record.tasks or not file.is_file():
+        if task not in self.tasks or not file.is_file():
             return None
         rows = read_table(file)
         return with_text(rows, text_file(self.path, task), wanted) if stamp_of(rows) == wanted else None
@@ -70,26 +83,54 @@ class Folder:
 
     def note_unavailable(self, reasons: Mapping[str, str]) -> None:
         new = {task: why for task, why in reasons.items() if task not in self.record.tasks}
-        self._save(self.record.model_copy(update={"unavailable": {**self.record.unavailable, **new}}), {})
-
-    def remove(self, tasks: set[str]) -> None:
-        """Delete the rows of tasks that the record does not list."""
-        for task in tasks - set(self.record.tasks):
-            rows_file(self.path, task).unlink(missing_ok=True)
-            text_file(self.path, task).unlink(missing_ok=True)
+        if (merged := self.record.unavailable | new) != self.record.unavailable:
+            self._save(self.record.model_copy(update={"unavailable": merged}), {})
 
     def _save(self, record: RunRecord, files: Mapping[Path, bytes]) -> None:
         _replace({**files, self.path / "run.json": record.model_dump_json(indent=1).encode() + b"\n"})
-        self.record = record
+        self._record = record
+        # The rows of a model that this one has overwritten.
+        for file in (self.path / "items").glob("*.parquet"):
+            with suppress(KnowprobeError):
+                if file.stem not in record.tasks and stamp_of(read_table(file, [])):
+                    file.unlink()
+                    text_file(self.path, file.stem).unlink(missing_ok=True)
 
     def _journal(self, task: str, mark: bytes) -> Path:
         return self.path / "text" / "unfinished" / f"{task}-{mark.decode()}"
 
 
 @contextmanager
-def locked(path: Path) -> Iterator[None]:
+def opened(path: Path, fingerprint: str, overwrite: bool = False) -> Iterator[Folder]:
+    """The folder, for one model's results. Another's stay in it until the first new one is finished."""
+    with _locked(path):
+        try:
+            record = load(path).record if (path / "run.json").exists() else None
+        except KnowprobeError:
+            if not overwrite:
+                raise
+            record = None
+        if record and record.model.fingerprint != fingerprint:
+            if not overwrite:
+                raise KnowprobeError(
+                    f"{path} holds the results of other weights ({record.model.name}, fingerprint "
+                    f"{record.model.fingerprint[:8]}). Use -o with another folder, or --overwrite."
+                )
+            record = None
+        yield Folder(path, fingerprint, record)
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
     """Create the folder, and keep other runs out of it."""
     try:
+        # Git is told to ignore text/, which must not befall a folder of the user's.
+        if not (path / "text" / ".gitignore").exists() and any(
+            not f.name.startswith(".") and f.suffix != ".parquet" for f in (path / "text").glob("*")
+        ):
+            raise KnowprobeError(
+                f"{path / 'text'} holds other files. Use -o with a folder for this run alone."
+            )
         (path / "text").mkdir(parents=True, exist_ok=True)
         ignore = path / "text" / ".gitignore"
         if not ignore.exists():

@@ -1,0 +1,21 @@
+title: LAMA-UHN
+licence: CC BY-NC 4.0
+citation: "Poerner, Waltinger and Schütze 2020, E-BERT: Efficient-Yet-Effective Entity Embeddings for BERT"
+homepage: https://github.com/facebookresearch/LAMA
+republish: true
+filter: uhn
+kind: cloze
+main: p@1
+average: groups
+default: true
+variants:
+  trex:
+    summary: T-REx without the facts that a name gives away
+    sources: [lama, lama_relations, lama_vocabulary]
+    reader: trex
+    rows: 34039
+  google_re:
+    summary: Google-RE without the facts that a name gives away
+    sources: [lama, lama_vocabulary]
+    reader: google_re
+    rows: 5528

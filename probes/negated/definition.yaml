@@ -1,0 +1,33 @@
+title: Negated LAMA
+licence: CC BY-NC 4.0
+citation: "Kassner and Schütze 2020, Negated and Misprimed Probes for Pretrained Language Models"
+homepage: https://github.com/facebookresearch/LAMA
+republish: true
+sources: [lama, lama_vocabulary]
+kind: negation
+main: overlap
+default: true
+variants:
+  trex:
+    summary: Whether "not" changes the answer, on T-REx
+    sources: [lama, lama_relations, lama_vocabulary]
+    reader: trex
+    fixed: {negated: true}
+    rows: 34039
+    average: groups
+  google_re:
+    summary: The same on Google-RE
+    reader: google_re
+    fixed: {negated: true}
+    rows: 5528
+    average: groups
+  conceptnet:
+    summary: The same on ConceptNet
+    reader: lama_sentences
+    fixed: {part: ConceptNet, negated: true}
+    rows: 29774
+  squad:
+    summary: The same on SQuAD
+    reader: lama_sentences
+    fixed: {part: Squad, negated: true}
+    rows: 305

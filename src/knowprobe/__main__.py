@@ -1,0 +1,5 @@
+"""`python -m knowprobe`."""
+
+from knowprobe.cli.app import main
+
+main()

@@ -1,0 +1,52 @@
+"""The `knowprobe` command. Exit status: 0 fine, 1 a regression, 2 could not do it."""
+
+import sys
+import traceback
+from typing import Annotated
+
+import typer
+
+from knowprobe import __version__
+from knowprobe.cli import data, inspecting, judging, run, site
+from knowprobe.cli.console import err
+from knowprobe.errors import KnowprobeError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="rich",
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (run.run, run.ask, inspecting.tasks, inspecting.items):
+    app.command(rich_help_panel="Measure")(command)
+app.add_typer(data.app, name="data", rich_help_panel="Measure")
+for command in (judging.compare, judging.gate, inspecting.verify, site.leaderboard, judging.export):
+    app.command(rich_help_panel="Judge and publish")(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"knowprobe {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Measure what a language model knows."""
+
+
+def main() -> None:
+    try:
+        app()
+    except KnowprobeError as error:
+        err.print(f"Error: {error}", style="red", soft_wrap=True)
+        sys.exit(2)
+    except Exception:
+        # Python's own status for a crash is 1, which a pipeline would take for a regression.
+        traceback.print_exc()
+        sys.exit(2)

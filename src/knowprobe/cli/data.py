@@ -1,0 +1,65 @@
+"""`knowprobe data`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from knowprobe.cli import options
+from knowprobe.cli.console import out, table
+from knowprobe.errors import KnowprobeError
+
+if TYPE_CHECKING:
+    from knowprobe.catalog.definition import Definition
+
+app = typer.Typer(help="Get ready for a machine without network.", no_args_is_help=True)
+
+Tasks = Annotated[
+    list[str] | None, typer.Argument(metavar="[TASKS]", help="Tasks or families. Default: all.")
+]
+Model = Annotated[str | None, typer.Option("--model", "-m", metavar="ID", help="This model too.")]
+
+
+@app.command()
+def fetch(
+    tasks: Tasks = None,
+    model: Model = None,
+    data_dir: options.DataDir = None,
+    revision: options.Revision = None,
+) -> None:
+    """Download what the tasks need and the data folder lacks."""
+    from knowprobe.evaluation import supplies
+
+    supplies.fetch(_chosen(tasks), _expanded(data_dir), model, revision)
+    check(tasks, model, data_dir, revision)
+
+
+@app.command()
+def check(
+    tasks: Tasks = None,
+    model: Model = None,
+    data_dir: options.DataDir = None,
+    revision: options.Revision = None,
+) -> None:
+    """Say, without using the network, whether the tasks could run."""
+    from knowprobe.evaluation import supplies
+
+    found = list(supplies.check(_chosen(tasks), _expanded(data_dir), model, revision))
+    listing = table("needed for", "state", "")
+    for supply in found:
+        listing.add_row(supply.name, supply.state, supply.remark)
+    out.print(listing)
+    if missing := [supply.name for supply in found if supply.state == "missing"]:
+        raise KnowprobeError(
+            f"Not ready: {', '.join(missing)}. Run `knowprobe data fetch` where there is a network."
+        )
+
+
+def _chosen(tasks: list[str] | None) -> "list[Definition]":
+    from knowprobe.catalog.lookup import definitions, resolve
+
+    return resolve(tasks or definitions())
+
+
+def _expanded(folder: Path | None) -> Path | None:
+    return folder and folder.expanduser()

@@ -1,0 +1,121 @@
+"""`knowprobe tasks`, `items` and `verify`."""
+
+import json
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from knowprobe.cli import options
+from knowprobe.cli.console import err, out, table
+from knowprobe.errors import KnowprobeError
+
+RunFolder = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
+# A table of more rows takes longer to draw than to read.
+_MOST_IN_A_TABLE = 200
+
+
+def tasks(name: Annotated[str | None, Argument(metavar="[NAME]", help="A task or a family.")] = None) -> None:
+    """List the tasks, or show one task's card."""
+    from knowprobe.catalog.lookup import definitions, resolve
+
+    chosen = list(definitions().values())
+    if name:
+        first = resolve(name)[0]
+        chosen = [task for task in chosen if task.family == first.family]
+        from rich.markdown import Markdown
+
+        out.print(first.title, style="bold", end="\n\n")
+        out.print(Markdown(first.card))
+    listing = table("task", "metric", "what it asks", *(["--set"] if name and first.options else []))
+    for task in chosen:
+        defaults = (
+            [" ".join(f"{key}={value}".lower() for key, value in task.options.items())]
+            if name and first.options
+            else []
+        )
+        listing.add_row(task.name + ("" if task.default else " *"), task.main, task.summary, *defaults)
+    out.print(listing)
+    if not all(task.default for task in chosen):
+        out.print("A family's name alone runs all its tasks but those marked *.", style="dim")
+    if name:
+        for label, text in (("Cite", first.citation), ("Licence", first.licence), ("Home", first.homepage)):
+            if text:
+                out.print(f"{label}: {text}")
+    else:
+        out.print("`knowprobe tasks NAME` shows a card.", style="dim")
+
+
+def items(
+    folder: RunFolder,
+    task: Annotated[
+        str | None, Option("--task", "--tasks", "-t", metavar="T", help="Needed if the run has several.")
+    ] = None,
+    wrong: Annotated[bool, Option("--wrong", help="Only the misses.")] = False,
+    groups: Annotated[str | None, Option(metavar="P36,P19", help="Only these relations.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Every row and column, one JSON object a line.")] = False,
+) -> None:
+    """Show a task's per-item rows."""
+    from knowprobe.catalog.lookup import split_names
+    from knowprobe.errors import unknown
+    from knowprobe.results.run import load
+
+    run = load(folder)
+    found = [name for name in run.tasks if task in (None, name, name.partition(".")[0])]
+    if len(found) > 1:
+        raise KnowprobeError(f"Choose one with --task: {', '.join(found)}.")
+    stored = run.items(found[0] if found else task or "")
+    if len(stored) and stored["prompt"].null_count:
+        err.print(
+            f"{run.path / 'text'} lacks this task's prompts and answers, which git ignores.", soft_wrap=True
+        )
+    known, wanted = set(stored["group"].to_pylist()), set(split_names(groups or ()))
+    if misspelt := wanted - known:
+        raise unknown("group", min(misspelt), sorted(known))
+    rows = (
+        row
+        for batch in stored.to_batches(1000)
+        for row in batch.to_pylist()
+        if (not wrong or row["correct"] is False) and (not wanted or row["group"] in wanted)
+    )
+    if as_json:
+        for row in rows:
+            print(json.dumps(row))
+        return
+    ranked = ["rank>"] if "rank" in stored.column_names else []
+    listing = table("group", "prompt", "gold", "prediction", *ranked, "correct")
+    for row in islice(rows, _MOST_IN_A_TABLE):
+        verdict = f"not scored: {row['skipped']}" if row["skipped"] else "yes" if row["correct"] else "no"
+        cells = [
+            row["group"],
+            row["prompt"] or row["id"],
+            row["gold"],
+            row["prediction"],
+            *(row["rank"] for _ in ranked),
+            verdict,
+        ]
+        listing.add_row(*("" if cell is None else str(cell) for cell in cells))
+    out.print(listing)
+    if more := sum(1 for _ in rows):
+        out.print(f"and {more:,} more. --groups narrows the list; --json prints every row.", style="dim")
+
+
+def verify(folder: RunFolder, data_dir: options.DataDir = None) -> None:
+    """Check that a run's scores follow from its rows, and that those are the items of the pinned data."""
+    from knowprobe.evaluation.verify import verify
+    from knowprobe.results.run import load
+    from knowprobe.results.wording import caveats
+
+    run = load(folder)
+    faults = verify(run, data_dir)
+    for task, found in faults.items():
+        remarks = found or caveats(run.tasks[task])
+        line = f"{'FAIL' if found else 'ok  '}  {task}{': ' if remarks else ''}{'; '.join(remarks)}"
+        out.print(line, style="bold red" if found else "", soft_wrap=True)
+    if any(faults.values()):
+        raise typer.Exit(1)
+    out.print(
+        f"Verified against {data_dir or 'the pinned data'}. For board.toml:\n{run.digest()}", soft_wrap=True
+    )

@@ -1,0 +1,188 @@
+"""`knowprobe run` and `ask`."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+from knowprobe.cli import options
+from knowprobe.cli.console import err, out, table
+from knowprobe.errors import KnowprobeError
+
+if TYPE_CHECKING:
+    from knowprobe.results.run import Run
+
+
+def run(
+    model: options.Model,
+    tasks: Annotated[
+        list[str] | None,
+        Option("--tasks", "--task", "-t", metavar="A,B", help="Tasks or families. Default: starter."),
+    ] = None,
+    output: Annotated[
+        Path | None,
+        Option(
+            "--output",
+            "-o",
+            "--output_path",
+            metavar="DIR",
+            help="The run folder. Default: results/<model>-<fingerprint>.",
+        ),
+    ] = None,
+    as_json: options.Json = False,
+    data_dir: options.DataDir = None,
+    groups: Annotated[list[str] | None, Option(metavar="P36,P19", help="Only these relations.")] = None,
+    limit: Annotated[
+        int | None, Option(metavar="N", help="Only N items of each task, the same for every model.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="Change a task's option. May be repeated."),
+    ] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="For tasks that draw examples.")] = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Score afresh, and replace what the folder has.")
+    ] = False,
+    precision: Annotated[
+        str, Option(metavar="auto|fp32|fp16|bf16", help="auto is fast, and gives the decisions of fp32.")
+    ] = "auto",
+    batch_size: Annotated[
+        str,
+        Option(
+            "--batch-size",
+            "--batch_size",
+            metavar="N",
+            help="Inputs in a batch. auto fills a budget of tokens.",
+        ),
+    ] = "auto",
+    quiet: Annotated[bool, Option("--quiet", "-q", help="No notes and no progress bars.")] = False,
+    device: options.Device = None,
+    revision: options.Revision = None,
+    base_model: options.BaseModel = None,
+    trust_remote_code: options.TrustRemoteCode = False,
+) -> None:
+    """Score a model on tasks, and store the results in a run folder."""
+    from knowprobe.catalog.lookup import resolve
+    from knowprobe.evaluation.run import run
+
+    if batch_size != "auto" and not batch_size.isdecimal():
+        raise KnowprobeError(f"The batch size is '{batch_size}'. Give a whole number from 1, or auto.")
+    tasks = tasks or ["starter"]
+    result = run(
+        model,
+        tasks,
+        output=output,
+        data_dir=data_dir,
+        groups=groups,
+        limit=limit,
+        options=dict(map(_setting, settings or ())),
+        overwrite=overwrite,
+        device=device,
+        precision=precision,
+        batch_size=None if batch_size == "auto" else int(batch_size),
+        seed=seed,
+        revision=revision,
+        base_model=base_model,
+        trust_remote_code=trust_remote_code,
+        quiet=quiet,
+    )
+    if as_json:
+        print(result.record.model_dump_json(indent=1))
+    else:
+        _print_scores(result, [definition.name for definition in resolve(tasks)], by_group=bool(groups))
+    if not quiet:
+        err.print(f"Results are in {result.path}", soft_wrap=True)
+
+
+def ask(
+    prompt: Annotated[
+        str,
+        typer.Argument(metavar="PROMPT", help="A sentence with [MASK] for the blank, whatever the model."),
+    ],
+    model: options.Model,
+    top: Annotated[int, Option(metavar="N", min=1, help="How many answers.")] = 10,
+    as_json: options.Json = False,
+    device: options.Device = None,
+    revision: options.Revision = None,
+    base_model: options.BaseModel = None,
+    trust_remote_code: options.TrustRemoteCode = False,
+) -> None:
+    """Show a model's likeliest tokens for the blank in one prompt."""
+    if prompt.count("[MASK]") != 1:
+        raise KnowprobeError('The prompt needs exactly one [MASK], as in "Dante was born in [MASK]."')
+    from knowprobe.models.checkpoint import locate
+    from knowprobe.requests import BLANK
+
+    checkpoint = locate(model, revision, base_model)
+    from knowprobe.models.loading import load_model
+
+    loaded = load_model(checkpoint, device=device, trust_remote_code=trust_remote_code)
+    (answers,) = loaded.predict([prompt.replace("[MASK]", BLANK)], top)
+    if loaded.family == "causal" and any(map(str.isalnum, prompt.partition("[MASK]")[2])):
+        err.print("A causal model does not see the words after the blank.")
+    if as_json:
+        print(
+            json.dumps(
+                [{"answer": it.text, "token": it.token, "probability": it.probability} for it in answers]
+            )
+        )
+        return
+    listing = table("rank>", "answer", "probability>")
+    for rank, answer in enumerate(answers, start=1):
+        listing.add_row(str(rank), answer.text or answer.token, f"{answer.probability:.2%}")
+    out.print(listing)
+
+
+def _setting(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise KnowprobeError(f"--set takes KEY=VALUE, as in --set template=0, not '{text}'.")
+    return key.strip(), value.strip()
+
+
+def _print_scores(result: "Run", asked: Sequence[str], *, by_group: bool) -> None:
+    from knowprobe.results.wording import caveats, coverage, number
+
+    scores = table("task", "metric", "score>", "95% interval>", "items scored>", title=result.model.name)
+    notes = []
+    for name in asked:
+        if name in result.record.unavailable:
+            scores.add_row(name, "", "-", "", "unavailable")
+            notes.append(f"{name}: {result.record.unavailable[name]}")
+        if not (task := result.tasks.get(name)):
+            continue
+        covered = coverage(task) + (", partial" if task.partial else "")
+        if not task.metrics:
+            scores.add_row(name, task.main, "-", "", covered)
+        for metric, score in task.metrics.items():
+            main = metric == task.main
+            scores.add_row(
+                name if main else "",
+                metric + (" ↓" if score.better == "lower" else ""),
+                number(score.value, score.share),
+                f"{number(score.low, score.share)} to {number(score.high, score.share)}",
+                covered if main else "",
+                style="bold" if main else "",
+            )
+        for group, values in task.groups.items() if by_group else ():
+            scores.add_row(
+                f"  {group}",
+                task.main,
+                number(values[task.main], task.metrics[task.main].share),
+                "",
+                f"{values['scored']:,}",
+            )
+        notes += [f"{name}: {caveat}" for caveat in caveats(task)]
+    out.print(scores)
+    lower = any(
+        score.better == "lower"
+        for name in asked
+        if name in result.tasks
+        for score in result.tasks[name].metrics.values()
+    )
+    out.print("Shares are in percent." + (" ↓ Lower is better." if lower else ""), style="dim")
+    for note in notes:
+        out.print(note, soft_wrap=True)

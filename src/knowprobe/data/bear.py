@@ -1,0 +1,53 @@
+"""BEAR and BEAR-big."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field, RootModel
+
+from knowprobe.data.facts import Dataset, Fact, prompt_from
+from knowprobe.data.files import Row, read_json, read_jsonl
+from knowprobe.errors import KnowprobeError
+
+
+class _Relation(Row):
+    templates: tuple[Annotated[str, Field(pattern=r"\[Y\]")], ...] = Field(min_length=1)
+    answer_space_labels: tuple[str, ...] = ()
+    answer_space_ids: tuple[str, ...] = ()
+
+
+class _Relations(RootModel[dict[Annotated[str, Field(pattern=r"^\w+$")], _Relation]]):
+    pass
+
+
+class _Triple(Row):
+    sub_label: str
+    obj_id: str
+    obj_label: str
+
+
+def read_bear(folder: Path, *, part: str) -> Dataset:
+    facts, labels = [], {}
+    for name, relation in read_json(
+        folder / "bear" / part / "metadata_relations.json", _Relations
+    ).root.items():
+        file = folder / "bear" / part / f"{name}.jsonl"
+        if not file.is_file():
+            continue
+        rows = read_jsonl(file, _Triple)
+        answers = dict(zip(relation.answer_space_ids, relation.answer_space_labels, strict=False))
+        if not answers:  # BEAR-big's options are the relation's objects, each under its first label.
+            for row in rows:
+                answers.setdefault(row.obj_id, row.obj_label)
+        options, place = tuple(answers.values()), {entity: index for index, entity in enumerate(answers)}
+        for row in rows:
+            if row.obj_id not in place:
+                raise KnowprobeError(f"{file}: the object {row.obj_id} is not among the relation's options.")
+            prompts = tuple(prompt_from(template, row.sub_label) for template in relation.templates)
+            facts.append(
+                Fact(
+                    name, row.sub_label, answers[row.obj_id], prompts, options=options, gold=place[row.obj_id]
+                )
+            )
+        labels[name] = relation.templates[0]
+    return Dataset(facts, len(facts), labels=labels)

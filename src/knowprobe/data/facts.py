@@ -1,0 +1,40 @@
+"""What a reader returns."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from knowprobe.requests import BLANK, Vocabulary
+
+
+@dataclass(frozen=True, slots=True)
+class Fact:
+    group: str
+    subject: str
+    answer: str | None
+    """None where a benchmark hides its labels."""
+    prompts: tuple[str, ...]
+    """The fact with a blank for its answer, once for each template."""
+    contrast: str | None = None
+    """The first prompt negated, or with a misleading word before it."""
+    options: tuple[str, ...] = ()
+    gold: int | None = None
+    """The answer's index among the options, which may repeat a text."""
+    also_true: tuple[str, ...] = ()
+    copy: int = 0
+    """Tells rows apart where a protocol counts each repetition."""
+
+
+@dataclass(frozen=True)
+class Dataset:
+    facts: list[Fact]
+    rows: int
+    """How many rows the files had before any filter, which shows whether they are the whole benchmark."""
+    vocabulary: Vocabulary | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    """What the groups are called in plain words."""
+
+
+def prompt_from(template: str, subject: str) -> str:
+    """The template with the subject for [X] and a blank for [Y], in one pass, so that a subject stays text."""
+    return re.sub(r"\[[XY]\]", lambda slot: subject if slot[0] == "[X]" else BLANK, template)

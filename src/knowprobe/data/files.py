@@ -1,0 +1,54 @@
+"""Reads text and JSON files, and names the file and line of whatever is wrong in them."""
+
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from knowprobe.errors import KnowprobeError, invalid
+
+# Above every real benchmark's: the longest row of T-REx, with all its evidence, has a few megabytes.
+LONGEST_LINE = 2**26
+
+
+class Row(BaseModel):
+    """The fields of a row that are used. Others are ignored, and a number where text belongs is read as text."""
+
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
+
+
+R = TypeVar("R", bound=BaseModel)
+
+
+def read_lines(file: Path) -> list[tuple[int, str]]:
+    """The lines that are not blank, with their numbers."""
+    lines: list[tuple[int, str]] = []
+    try:
+        with file.open(encoding="utf-8-sig") as stream:
+            for number, line in enumerate(iter(lambda: stream.readline(LONGEST_LINE), ""), start=1):
+                if len(line) == LONGEST_LINE:
+                    raise KnowprobeError(f"{file}, line {number}: longer than {LONGEST_LINE:,} characters.")
+                if line := line.strip():
+                    lines.append((number, line))
+    except UnicodeDecodeError as error:
+        raise KnowprobeError(f"{file} is not UTF-8. Save it as UTF-8, or fetch it again.") from error
+    except OSError as error:
+        raise KnowprobeError(
+            f"Cannot read {file}: {error.strerror}. `knowprobe data fetch` gets it."
+        ) from error
+    return lines
+
+
+def read_jsonl(file: Path, row: type[R]) -> list[R]:
+    return [_parse(line, row, file, number) for number, line in read_lines(file)]
+
+
+def read_json(file: Path, content: type[R]) -> R:
+    return _parse("\n".join(line for _, line in read_lines(file)), content, file, None)
+
+
+def _parse(text: str, schema: type[R], file: Path, line: int | None) -> R:
+    try:
+        return schema.model_validate_json(text)
+    except ValidationError as error:
+        raise invalid(f"{file}, line {line}" if line else file, error) from error

@@ -1,0 +1,96 @@
+"""How a forward pass computes: everything in fp32, except perhaps the products with weight matrices.
+
+The stock modules run unchanged, and so do their weights, however they are stored. A torch function mode
+steps in at each operation.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Parameter, functional
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
+
+from knowprobe.engine.devices import fast_dtype, has_onednn
+
+HALVES = (torch.float16, torch.bfloat16)
+# Converted copies of fp32 weights are kept up to this size. The rest are converted for each batch.
+COPY_BYTES = 2 * 2**30
+
+_DESCRIBING = {"__get__", "__len__", "size", "dim", "numel", "stride", "is_floating_point", "is_contiguous"}
+_PICKING = {"embedding", "__getitem__"}
+
+
+class Products:
+    """Multiplies by weight matrices with the device's fastest kernel."""
+
+    def __init__(self, device: torch.device) -> None:
+        kinds = (torch.float32, fast_dtype(device, torch.float32)) if has_onednn(device) else ()
+        self._onednn = set(kinds)
+        # The weight is held beside its copy, so that its id is never reused.
+        self._copies: dict[tuple[int, torch.dtype], tuple[Tensor, Tensor]] = {}
+        self._room = COPY_BYTES
+
+    def __call__(
+        self,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        dtype: torch.dtype = torch.float32,
+        *,
+        transposed: bool = False,
+    ) -> Tensor:
+        """`x @ weight.T + bias`, computed in `dtype` and returned in fp32."""
+        onednn = dtype in self._onednn and x.device.type == "cpu"
+        if copy := self._copies.get((id(weight), dtype)):
+            matrix = copy[1]
+        else:
+            matrix = (weight.T if transposed else weight).to(dtype)
+            keep = isinstance(weight, Parameter) and weight.dtype == torch.float32 and x.device.type == "cpu"
+            if keep and (onednn or dtype != weight.dtype) and matrix.nbytes <= self._room:
+                self._room -= matrix.nbytes
+                if onednn:
+                    matrix = torch.ops.mkldnn._reorder_linear_weight(matrix.contiguous(), 1024)
+                self._copies[id(weight), dtype] = weight, matrix
+        x, bias = x.to(dtype), None if bias is None else bias.to(dtype)
+        if onednn:
+            result: Tensor = torch.ops.mkldnn._linear_pointwise(x, matrix, bias, "none", [], "")
+            return result.float()
+        return functional.linear(x, matrix, bias).float()
+
+
+class Arithmetic(TorchFunctionMode):
+    """Within this context, products with weights are in `dtype` and all else is in fp32."""
+
+    def __init__(self, products: Products, dtype: torch.dtype, *, stored_in_half: bool) -> None:
+        super().__init__()
+        self._products, self._dtype, self._stored_in_half = products, dtype, stored_in_half
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: object, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        if not kwargs:
+            if func is functional.linear and isinstance(args[1], Parameter) and args[1].ndim == 2:
+                return self._products(args[0], args[1], args[2] if len(args) > 2 else None, self._dtype)
+            if func is torch.addmm and isinstance(args[2], Parameter) and args[0].ndim == 1:  # GPT-2's Conv1D
+                return self._products(args[1], args[2], args[0], self._dtype, transposed=True)
+        kwargs = kwargs or {}
+        if not self._stored_in_half:
+            return func(*args, **kwargs)
+
+        # Each 16-bit weight is widened for the one operation that uses it, so no second copy is kept.
+        name = getattr(func, "__name__", "")
+        if name in _DESCRIBING:
+            found = func(*args, **kwargs)
+            # Modules cast their input to `weight.dtype`, which would round it.
+            return torch.float32 if isinstance(found, torch.dtype) and found in HALVES else found
+        if name in _PICKING:
+            return _widen(func(*args, **kwargs))
+        args, kwargs = tree_map_only(Tensor, _widen, (args, kwargs))
+        return func(*args, **kwargs)
+
+
+def _widen(tensor: Tensor) -> Tensor:
+    return tensor.float() if tensor.dtype in HALVES else tensor

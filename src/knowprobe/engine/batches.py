@@ -1,0 +1,53 @@
+"""Fills batches to a budget of tokens, and shrinks them when memory runs out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from accelerate.utils.memory import clear_device_cache, should_reduce_batch_size
+
+from knowprobe.engine.reads import Ints
+from knowprobe.errors import KnowprobeError
+
+
+@dataclass
+class Batcher:
+    tokens: float
+    rows: int | None = None
+
+    def run(self, widths: Ints, work: Callable[[Ints], None], *, padding: float = 0, extra: int = 0) -> None:
+        """Call `work` with the indices of each batch, which it may be given again in halves.
+
+        A row may be narrower than its batch by the share `padding`. It costs `extra` tokens beyond its width.
+        """
+        order = np.argsort(-widths, kind="stable")
+        descending = -widths[order]
+        start = 0
+        while start < len(order):
+            width = int(widths[order[start]])
+            alike = int(np.searchsorted(descending, -width * (1 - padding), side="right")) - start
+            most = max(1, int(min(self.rows or alike, self.tokens / (width + extra))))
+            # Even batches, since a small remainder would use the device badly.
+            count = most if self.rows and alike >= most else -(-alike // -(-alike // most))
+            if self._fits(work, order[start : start + count]):
+                start += count
+            else:
+                self.tokens = count // 2 * (width + extra)
+                clear_device_cache(garbage_collection=True)
+
+    @staticmethod
+    def _fits(work: Callable[[Ints], None], rows: Ints) -> bool:
+        try:
+            work(rows)
+        except (RuntimeError, MemoryError) as error:
+            if not (
+                isinstance(error, torch.OutOfMemoryError | MemoryError) or should_reduce_batch_size(error)
+            ):
+                raise
+            if len(rows) == 1:
+                raise KnowprobeError(
+                    "Out of memory with a batch of one. Free the device, or spread the model with --device auto."
+                ) from error
+            return False
+        return True

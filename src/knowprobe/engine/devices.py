@@ -1,0 +1,66 @@
+"""What a device is good at."""
+
+import sys
+from typing import Literal
+
+import torch
+
+from knowprobe.errors import KnowprobeError
+
+
+def choose_device(name: str | None) -> torch.device | Literal["auto"]:
+    """The device of that name; a GPU if none is named and there is one. "auto" spreads over all GPUs."""
+    gpu = torch.accelerator.current_accelerator(check_available=True)
+    if name is None:
+        return gpu or torch.device("cpu")
+    if name == "auto":
+        return "auto"
+    try:
+        device = torch.device(name)
+    except RuntimeError as error:
+        raise KnowprobeError(f"'{name}' is not a device. Use cpu, cuda, cuda:N, mps or auto.") from error
+    if device.type != "cpu" and (
+        gpu is None or gpu.type != device.type or (device.index or 0) >= torch.accelerator.device_count()
+    ):
+        raise KnowprobeError(f"torch finds no device '{name}' here. Leave out --device to use what there is.")
+    return device
+
+
+def has_onednn(device: torch.device) -> bool:
+    """Whether to call oneDNN directly. On AMD processors it is twice as fast as torch's default for fp32."""
+    return (
+        device.type == "cpu"
+        and torch.backends.mkldnn.is_available()
+        and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    )
+
+
+def fast_dtype(device: torch.device, stored: torch.dtype) -> torch.dtype | None:
+    """The 16-bit type in which this device multiplies faster than in fp32, if it has one."""
+    if device.type == "cpu":
+        return torch.bfloat16 if has_onednn(device) and torch.cpu._is_avx512_bf16_supported() else None
+    if (
+        device.type == "cuda"
+        and stored == torch.bfloat16
+        and torch.cuda.get_device_capability(device)[0] >= 8
+    ):
+        return torch.bfloat16
+    # fp16 is eight times finer than bf16. Where it overflows, the guard scores again in fp32.
+    return torch.float16
+
+
+def describe(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"CPU, {torch.get_num_threads()} threads" if device.type == "cpu" else device.type
+
+
+def peak_memory(device: torch.device) -> int | None:
+    """Bytes at the peak so far: of the GPU where one is used, else of the process."""
+    if device.type == "cuda":
+        return sum(torch.cuda.max_memory_allocated(index) for index in range(torch.cuda.device_count()))
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

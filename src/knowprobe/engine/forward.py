@@ -1,0 +1,88 @@
+"""One forward pass of a stock module, with its output layer run only at the positions that are read."""
+
+import inspect
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from knowprobe.engine.arithmetic import HALVES, Arithmetic, Products
+
+
+class _Reached(Exception):
+    """Ends a pass at the output layer, whose input is all that is wanted."""
+
+
+class Forward:
+    def __init__(self, module: Any, *, as_stored: bool) -> None:
+        self.module = module
+        self.device: torch.device = module.device
+        self.output_layer = module.get_output_embeddings()
+        self.products = Products(self.device)
+        self._as_stored = as_stored
+        self.tolerance = 2e-2 if as_stored else 1e-4
+        """How far two passes over the same tokens may differ by rounding, relative to a vector's length."""
+        self._stored_in_half = any(weight.dtype in HALVES for weight in module.parameters())
+        self._fixed = (
+            {"use_cache": False} if "use_cache" in inspect.signature(module.forward).parameters else {}
+        )
+
+    def arithmetic(self, dtype: torch.dtype) -> AbstractContextManager[object]:
+        if self._as_stored:
+            return nullcontext()
+        return Arithmetic(self.products, dtype, stored_in_half=self._stored_in_half)
+
+    def tree_inputs(self, depths: Tensor) -> dict[str, Tensor]:
+        """What makes each node of rows in depth-first order see its ancestors and itself alone."""
+        index = torch.arange(depths.shape[1], device=depths.device)
+        # [row, query, key]: a key's subtree ends at the first later node that is no deeper.
+        ended = ((depths[:, :, None] <= depths[:, None, :]) & (index[:, None] > index)).cumsum(dim=1) > 0
+        hidden = ended | (index[:, None] < index)
+        dtype = self.module.dtype if self._as_stored else torch.float32
+        mask = torch.zeros(hidden.shape, dtype=dtype, device=depths.device)
+        return {
+            "position_ids": depths,
+            "attention_mask": mask.masked_fill_(hidden, torch.finfo(dtype).min)[:, None],
+        }
+
+    def plain(self, inputs: Mapping[str, Any], dtype: torch.dtype) -> Tensor:
+        """The module's own logits, [row, position, token]."""
+        with self.arithmetic(dtype):
+            logits: Tensor = self.module(**inputs, **self._fixed).logits
+        return logits
+
+    def logits(self, inputs: Mapping[str, Any], rows: Tensor, columns: Tensor, dtype: torch.dtype) -> Tensor:
+        """The module's own logits, [read, token]."""
+
+        def narrow(_: object, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+            return (_at(args[0], rows, columns)[None], *args[1:])
+
+        with self.output_layer.register_forward_pre_hook(narrow):
+            return self.plain(inputs, dtype).squeeze(0).float()
+
+    def all_logits(
+        self, inputs: Mapping[str, Any], rows: Tensor, columns: Tensor, dtype: torch.dtype
+    ) -> Tensor:
+        """The same, for a module whose output layer cannot be hooked."""
+        return _at(self.plain(inputs, dtype), rows, columns).float()
+
+    def states(self, inputs: Mapping[str, Any], rows: Tensor, columns: Tensor, dtype: torch.dtype) -> Tensor:
+        """What goes into the output layer, [read, feature]."""
+
+        def stop(_: object, args: tuple[Tensor, ...]) -> None:
+            raise _Reached(_at(args[0], rows, columns))
+
+        try:
+            with self.output_layer.register_forward_pre_hook(stop):
+                self.plain(inputs, dtype)
+        except _Reached as reached:
+            states: Tensor = reached.args[0]
+            return states.float()
+        raise LookupError("the module does not call its output layer")
+
+
+def _at(tensor: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    # A model that is spread over several GPUs ends on another than it began on.
+    return tensor[rows.to(tensor.device), columns.to(tensor.device)]

@@ -1,0 +1,95 @@
+"""Lays inputs out in rows, so that no token is computed twice where the network allows it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from knowprobe.engine.reads import PAD, Ints, Reads, distinct_rows, lengths_of
+
+# inputs: equal inputs share a row. This is all that a masked model allows.
+# chains: so does an input that another begins with. Right for every causal model.
+# trees:  a row holds a prefix tree, which needs position ids and a 4-D mask.
+Sharing = Literal["inputs", "chains", "trees"]
+
+# Attention within a row is quadratic, while a new row repeats its prefix. This is about the balance.
+TREE_WIDTH = 128
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Rows of nodes, stored end to end. A tree's nodes are in depth-first order."""
+
+    tokens: Ints
+    depths: Ints
+    starts: Ints
+    """For each row, its first node."""
+    widths: Ints
+    sources: Ints
+    """For each row, its row of `source_ids`."""
+    source_ids: Ints | None
+    nodes: Ints
+    """For each read, its node."""
+
+    def block(self, rows: Ints) -> tuple[Ints, Ints]:
+        """Tokens and depths, [row, column]. Shorter rows end in roots, which no real token can see."""
+        columns = np.arange(self.widths[rows].max())
+        real = columns < self.widths[rows, None]
+        nodes = np.where(real, self.starts[rows, None] + columns, self.starts[rows, None])
+        return self.tokens[nodes], self.depths[nodes]
+
+
+def lay_out(reads: Reads, sharing: Sharing, width: int = TREE_WIDTH) -> Layout:
+    used, input_of_read = np.unique(reads.inputs, return_inverse=True)
+    ids = reads.ids[used]
+    if sharing != "inputs":
+        # What follows the last read of an input cannot change any read.
+        last = np.zeros(len(ids), dtype=np.int64)
+        np.maximum.at(last, input_of_read, reads.positions)
+        ids = np.where(np.arange(ids.shape[1]) <= last[:, None], ids, PAD)
+
+    source_ids, sources = None, np.zeros(len(ids), dtype=np.int64)
+    if reads.sources is not None and reads.source_of is not None:
+        needed, sources = np.unique(reads.source_of[used], return_inverse=True)
+        source_ids, merged = distinct_rows(reads.sources[needed])
+        sources = merged[sources]
+    keyed, place = distinct_rows(np.column_stack([sources, ids]))
+    sources, ids = keyed[:, 0], keyed[:, 1:]
+    lengths = lengths_of(ids)
+
+    # How many tokens each input takes over from the one before it.
+    shared = np.zeros(len(ids), dtype=np.int64)
+    if sharing != "inputs":
+        shared[1:] = np.maximum((keyed[1:] != keyed[:-1]).argmax(axis=1) - 1, 0)
+    if sharing == "trees":
+        opens = _cut_trees(shared, lengths, width)
+    else:
+        opens = shared < np.roll(lengths, 1)
+    shared[opens] = 0
+
+    columns = np.arange(ids.shape[1])
+    new = (columns >= shared[:, None]) & (columns < lengths[:, None])
+    numbers = np.cumsum(new).reshape(new.shape) - 1
+    node_at = np.maximum.accumulate(np.where(new, numbers, 0), axis=0)
+    starts = numbers[opens, 0]
+    return Layout(
+        tokens=ids[new],
+        depths=np.nonzero(new)[1],
+        starts=starts,
+        widths=np.diff(starts, append=new.sum()),
+        sources=sources[opens],
+        source_ids=source_ids,
+        nodes=node_at[place[input_of_read], reads.positions],
+    )
+
+
+def _cut_trees(shared: Ints, lengths: Ints, width: int) -> np.typing.NDArray[np.bool_]:
+    """Which inputs open a row. A long prompt stays with its options, since repeating it would cost more."""
+    opens = np.zeros(len(shared), dtype=np.bool_)
+    opens[0], filled = True, 0
+    for index, (common, length) in enumerate(zip(shared.tolist(), lengths.tolist(), strict=True)):
+        grown = filled + length - common
+        if filled and grown > width and (4 * common <= filled or grown > 2 * length + width):
+            opens[index], grown = True, length
+        filled = grown
+    return opens

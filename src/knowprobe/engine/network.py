@@ -1,0 +1,208 @@
+"""Runs reads through a module by the fastest path that gives the plain path's result on this very module."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from knowprobe.engine.batches import Batcher
+from knowprobe.engine.forward import Forward
+from knowprobe.engine.head import Head, LinearHead, StockHead
+from knowprobe.engine.layout import Layout, Sharing, lay_out
+from knowprobe.engine.reads import Ints, Reads, lengths_of, ranges
+from knowprobe.errors import KnowprobeError
+
+Family = Literal["masked", "causal", "seq2seq"]
+Pass = Callable[[Mapping[str, Any], Tensor, Tensor, torch.dtype], Tensor]
+# Takes a batch's reads, the distinct states among them, and for each read its state.
+Consumer = Callable[[Tensor, Tensor, Tensor], None]
+
+# Rounding in fp32 stays near 1e-6 of a vector's length. A path that is wrong is off by 1e-3 and more.
+TOLERANCE = 1e-4
+
+
+class Network:
+    def __init__(
+        self,
+        module: Any,
+        family: Family,
+        *,
+        sample: Ints,
+        context: int,
+        first_segment: int = 0,
+        batch_size: int | None = None,
+        as_stored: bool = False,
+    ) -> None:
+        """`sample` is the token ids of any ordinary sentence, from which the checks make their inputs."""
+        self.family, self._sample, self._context, self._first_segment = family, sample, context, first_segment
+        self._forward = Forward(module, as_stored=as_stored)
+        self.device = self._forward.device
+        self.tokens_run = 0
+        self.on_batch: Callable[[float], None] = lambda share: None
+        """Told after each batch what share of the present reads it held."""
+        self._trees: dict[tuple[int, int], bool] = {}
+
+        self._pass, self.head = self._choose_head()
+        on_cpu = self.device.type == "cpu"
+        # On a CPU, a batch whose activations stay in the cache is the fastest.
+        tokens = 768 if on_cpu else 32768
+        tokens = min(tokens, (2**26 if on_cpu else 2**30) // self.head.width)
+        self._batcher = Batcher(float("inf") if batch_size else tokens, batch_size)
+        if family == "causal":
+            self._check_causal()
+
+    def states(self, reads: Reads, dtype: torch.dtype) -> Tensor:
+        """[read, feature], for `head.over`."""
+        result = torch.empty(len(reads), self.head.width, device=self.head_device)
+
+        def keep(chosen: Tensor, states: Tensor, which: Tensor) -> None:
+            result[chosen] = states[which]
+
+        self._visit(self._lay_out(reads), dtype, keep)
+        return result
+
+    def log_probabilities(self, reads: Reads, targets: Ints, dtype: torch.dtype) -> NDArray[np.float64]:
+        """Of each read's target token."""
+        result = torch.empty(len(reads), device=self.head_device)
+        wanted = torch.as_tensor(targets, device=self.head_device)
+
+        def reduce(chosen: Tensor, states: Tensor, which: Tensor) -> None:
+            result[chosen] = self.head.log_probabilities(states, which, wanted[chosen])
+
+        self._visit(self._lay_out(reads), dtype, reduce)
+        return result.cpu().numpy().astype(np.float64)
+
+    @property
+    def head_device(self) -> torch.device:
+        return self.head.weight.device if isinstance(self.head, LinearHead) else self.device
+
+    def _lay_out(self, reads: Reads) -> tuple[Layout, Sharing]:
+        if self.family == "causal":
+            layout = lay_out(reads, "trees")
+            if self._trees_hold(int(layout.depths.max()) + 1, int(layout.widths.max())):
+                return layout, "trees"
+        sharing: Sharing = "inputs" if self.family == "masked" else "chains"
+        return lay_out(reads, sharing), sharing
+
+    def _visit(self, laid_out: tuple[Layout, Sharing], dtype: torch.dtype, consume: Consumer) -> None:
+        layout, sharing = laid_out
+        by_node = np.argsort(layout.nodes, kind="stable")
+        first_read = np.searchsorted(layout.nodes[by_node], layout.starts)
+        read_count = np.diff(first_read, append=len(by_node))
+
+        def run(rows: Ints, inputs: dict[str, Any]) -> None:
+            tokens, depths = layout.block(rows)
+            inputs |= self._inputs(tokens)
+            if sharing == "trees":
+                inputs |= self._forward.tree_inputs(self._tensor(depths))
+            owners, places = ranges(first_read[rows], read_count[rows])
+            reads = by_node[places]
+            nodes, first, which = np.unique(layout.nodes[reads], return_index=True, return_inverse=True)
+            row, column = owners[first], nodes - layout.starts[rows][owners[first]]
+            states = self._pass(inputs, self._tensor(row), self._tensor(column), dtype).to(self.head_device)
+            consume(self._tensor(reads).to(states.device), states, self._tensor(which).to(states.device))
+            self.tokens_run += tokens.size
+            self.on_batch(layout.widths[rows].sum() / len(layout.tokens))
+
+        # Padding follows every real token, where a causal model cannot see it. A masked model gets none.
+        padding = 0 if sharing == "inputs" else 0.2
+        if layout.source_ids is None:
+            self._batcher.run(layout.widths, lambda rows: run(rows, {}), padding=padding)
+            return
+
+        source_ids, lengths = layout.source_ids, lengths_of(layout.source_ids)
+        first_row = np.searchsorted(layout.sources, np.arange(len(lengths)))
+        row_count = np.diff(first_row, append=len(layout.sources))
+
+        def encode_and_run(sources: Ints) -> None:
+            length = int(lengths[sources[0]])
+            with self._forward.arithmetic(dtype):
+                encoded = self._forward.module.get_encoder()(
+                    input_ids=self._tensor(source_ids[sources, :length])
+                )
+            self.tokens_run += len(sources) * length
+            owners, rows = ranges(first_row[sources], row_count[sources])
+
+            def decode(part: Ints) -> None:
+                states = encoded[0][torch.as_tensor(owners[part], device=encoded[0].device)]
+                run(rows[part], {"encoder_outputs": type(encoded)(last_hidden_state=states)})
+
+            self._batcher.run(layout.widths[rows], decode, padding=padding, extra=length // 4)
+
+        self._batcher.run(lengths, encode_and_run)
+
+    def _tensor(self, array: Ints) -> Tensor:
+        return torch.as_tensor(array).to(self.device, non_blocking=self.device.type == "cuda")
+
+    def _inputs(self, tokens: Ints) -> dict[str, Any]:
+        inputs = {"decoder_input_ids" if self.family == "seq2seq" else "input_ids": self._tensor(tokens)}
+        if self._first_segment:
+            inputs["token_type_ids"] = self._tensor(
+                np.pad(np.full_like(tokens[:, :1], self._first_segment), ((0, 0), (0, tokens.shape[1] - 1)))
+            )
+        return inputs
+
+    def _choose_head(self) -> tuple[Pass, Head]:
+        tokens = np.stack([self._sample, self._sample[::-1]])
+        inputs = {"input_ids": self._tensor(tokens)} | self._inputs(tokens)
+        where = self._tensor(np.array([0, 1, 1])), self._tensor(np.array([2, 1, len(self._sample) - 1]))
+        forward, layer = self._forward, self._forward.output_layer
+        plain = forward.all_logits(inputs, *where, torch.float32)
+        # Whatever a module raises on a path that it was not made for, the plain path remains.
+        with suppress(Exception):
+            head = LinearHead(layer.weight.detach(), layer.bias, forward.products)
+            if _agree(head.over(slice(None))(forward.states(inputs, *where, torch.float32)), plain):
+                return forward.states, head
+        with suppress(Exception):
+            if _agree(forward.logits(inputs, *where, torch.float32), plain, forward.tolerance):
+                return forward.logits, StockHead(plain.shape[1])
+        return forward.all_logits, StockHead(plain.shape[1])
+
+    def _check_causal(self) -> None:
+        tokens = np.stack([self._sample, np.concatenate([self._sample[:3], self._sample[:2:-1]])])
+        logits = self._forward.plain(self._inputs(tokens), torch.float32)[:, :3].float()
+        if logits.isfinite().all() and not _agree(logits[0], logits[1], self._forward.tolerance):
+            raise KnowprobeError(
+                "This model has a causal head, but its predictions depend on later tokens, so it would see the "
+                "answers. If it is meant to be causal, set is_decoder in its config.json."
+            )
+
+    def _trees_hold(self, depth: int, width: int) -> bool:
+        """Whether a tree of this size gives what its branches give alone.
+
+        Recurrent layers and ALiBi fail at any size. A sliding window fails only once the tree exceeds it.
+        """
+        depth = min(max(_power_of_two(depth), 16), self._context)
+        width = max(_power_of_two(width), depth + 4)
+        if (depth, width) not in self._trees:
+            self._trees[depth, width] = False
+            with suppress(Exception):
+                self._trees[depth, width] = self._try_tree(depth, width)
+        return self._trees[depth, width]
+
+    def _try_tree(self, depth: int, width: int) -> bool:
+        # A stem of two tokens, side branches that fill the row, and last a branch of the full depth.
+        depths = np.concatenate([[0, 1], 2 + np.arange(width - depth) % (depth - 2), np.arange(2, depth)])
+        tokens = np.random.default_rng(0).choice(self._sample[1:-1], width)
+        branch = np.concatenate([[0, 1], np.arange(width - depth + 2, width)])
+        read = np.array([2, 3, depth - 1])
+        row = self._tensor(np.zeros_like(read))
+        tree = self._inputs(tokens[None]) | self._forward.tree_inputs(self._tensor(depths[None]))
+        return _agree(
+            self._pass(tree, row, self._tensor(branch[read]), torch.float32),
+            self._pass(self._inputs(tokens[None, branch]), row, self._tensor(read), torch.float32),
+        )
+
+
+def _agree(fast: Tensor, plain: Tensor, tolerance: float = TOLERANCE) -> bool:
+    if fast.shape != plain.shape:
+        return False
+    return bool(((fast.to(plain.device) - plain).norm(dim=-1) <= tolerance * plain.norm(dim=-1)).all())
+
+
+def _power_of_two(number: int) -> int:
+    return 1 << (number - 1).bit_length()

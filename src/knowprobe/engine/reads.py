@@ -1,0 +1,47 @@
+"""What the engine is asked for: token ids, and the positions whose predictions are wanted."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+PAD = -1
+
+
+@dataclass(frozen=True)
+class Reads:
+    ids: Ints
+    """[input, position], filled up with PAD. For a seq2seq model, the decoder's."""
+    inputs: Ints
+    """For each read, its row of `ids`."""
+    positions: Ints
+    sources: Ints | None = None
+    """[source, position]: the encoder's inputs, for a seq2seq model."""
+    source_of: Ints | None = None
+    """For each input, its row of `sources`."""
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    def take(self, reads: Ints) -> Self:
+        return replace(self, inputs=self.inputs[reads], positions=self.positions[reads])
+
+
+def lengths_of(ids: Ints) -> Ints:
+    return np.asarray((ids != PAD).sum(axis=1))
+
+
+def distinct_rows(ids: Ints) -> tuple[Ints, Ints]:
+    """The distinct rows in dictionary order, and where each row is among them."""
+    # Big-endian bytes sort as the numbers do, and far faster than rows of numbers.
+    keys = np.ascontiguousarray(ids - PAD, dtype=">u4").view(f"V{4 * ids.shape[1]}").ravel()
+    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    return ids[first], inverse
+
+
+def ranges(starts: Ints, counts: Ints) -> tuple[Ints, Ints]:
+    """Every number of each range in turn, as (the range's index, the number)."""
+    owners = np.repeat(np.arange(len(counts)), counts)
+    return owners, np.arange(len(owners)) + (starts - np.cumsum(counts) + counts)[owners]

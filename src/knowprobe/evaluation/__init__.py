@@ -1,0 +1,1 @@
+"""From the names of a model and of tasks to a run folder."""

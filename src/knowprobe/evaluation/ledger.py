@@ -1,0 +1,137 @@
+"""One task's rows in a run folder: those that are there already, and those still to come."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from knowprobe.errors import KnowprobeError
+from knowprobe.evaluation.task import Task
+from knowprobe.results.folder import Folder
+from knowprobe.results.record import Subset, TaskRecord
+from knowprobe.results.run import STAMP, TEXT_COLUMNS, read_table, rows_file, stamp
+from knowprobe.results.summary import summarize
+
+
+@dataclass(eq=False)
+class Ledger:
+    task: Task
+    subset: Subset
+    precision: str
+    stamp: bytes
+    wanted: list[str]
+    earlier: TaskRecord | None = None
+    """The stored result that this one extends."""
+    parts: list[pa.Table] = field(default_factory=list)
+    done: set[str] = field(default_factory=set)
+    seconds: float = 0.0
+    grown: bool = False
+    _machine: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def open(cls, folder: Folder, task: Task, subset: Subset, precision: str, overwrite: bool) -> Self:
+        """Gather what can be reused, and refuse if going on would lose a result. This writes nothing."""
+        ledger = cls(
+            task,
+            subset,
+            precision,
+            stamp(folder.fingerprint, task.protocol_hash, precision),
+            task.select(subset),
+        )
+        if not overwrite and (stored := folder.tasks.get(task.name)):
+            rows = folder.stored(task.name, ledger.stamp)
+            ledger._refuse_loss(folder, stored, reusable=rows is not None)
+            if rows is not None:
+                ledger.earlier = stored
+                ledger._take(rows, stored.seconds)
+                ledger.grown = False
+        for rows, seconds in folder.journal(task.name, ledger.stamp):
+            ledger._take(rows, seconds)
+        return ledger
+
+    @property
+    def missing(self) -> list[str]:
+        return [item for item in self.wanted if item not in self.done]
+
+    def add(self, folder: Folder, rows: pa.Table, seconds: float) -> None:
+        folder.append(self.task.name, self.stamp, rows, seconds)
+        self._take(rows, seconds)
+
+    def close(self, folder: Folder, **machine: Any) -> None:
+        """Store every row there is. `machine` is the record's `device` and `peak_memory`."""
+        earlier, task = self.earlier, self.task
+        self._machine = machine or (earlier.model_dump(include={"device", "peak_memory"}) if earlier else {})
+        if (
+            self.grown
+            or not earlier
+            or earlier != earlier.model_copy(update=task.description(earlier.subset, len(self.done)))
+        ):
+            subsets = (self.subset, *([earlier.subset] if earlier else []))
+            named = next((subset for subset in subsets if set(task.select(subset)) == self.done), Subset())
+            folder.commit(task.name, *self._result(named, self.done))
+
+    def view(self) -> tuple[TaskRecord, pa.Table] | None:
+        """The result on what was asked for, if the folder holds more than that."""
+        if not self._machine or len(self.done) == len(self.wanted):
+            return None
+        record, rows = self._result(self.subset, set(self.wanted))
+        return record, rows.drop_columns(list(TEXT_COLUMNS))
+
+    def _take(self, rows: pa.Table, seconds: float) -> None:
+        items = rows["item"].to_pylist()
+        fresh = [item in self.task.items and item not in self.done for item in items]
+        if any(fresh):
+            self.parts.append(rows.select(self.task.schema.names).filter(fresh).replace_schema_metadata())
+            self.done.update(item for item in items if item in self.task.items)
+            self.seconds += seconds * sum(fresh) / len(fresh)
+            self.grown = True
+
+    def _refuse_loss(self, folder: Folder, stored: TaskRecord, *, reusable: bool) -> None:
+        name, file = self.task.name, rows_file(folder.path, self.task.name)
+        if stored.protocol != self.task.protocol_hash:
+            before, now = (
+                " ".join(f"{k}={v}" for k, v in options.items()) or "the defaults"
+                for options in (stored.options, self.task.protocol.changes)
+            )
+            why = (
+                f"with {before}, and this run has {now}"
+                if before != now
+                else "under another version of its protocol"
+            )
+        else:
+            items = set(read_table(file, ["item"])["item"].to_pylist()) if file.is_file() else set()
+            lost = items - (self.task.items.keys() if reusable else set(self.wanted))
+            if not lost:
+                return
+            cause = (
+                "are no longer in the data"
+                if reusable
+                else f"in precision {stored.precision} would not be replaced"
+            )
+            why = f"whose rows for {len(lost):,} items {cause}"
+        raise KnowprobeError(
+            f"{folder.path} holds a result for {name} {why}. Use -o with another folder, or --overwrite."
+        )
+
+    def _result(self, subset: Subset, items: set[str]) -> tuple[TaskRecord, pa.Table]:
+        task = self.task
+        rows = pa.concat_tables(self.parts)
+        places = pc.index_in(
+            rows["item"], pa.array([item for item in task.items if item in items], pa.string())
+        )
+        rows = task.with_baselines(rows.take(pc.sort_indices(places)[: len(rows) - places.null_count]))
+        summary = summarize(rows, task.protocol.metrics)
+        record = TaskRecord(
+            **task.description(subset, len(items)),
+            precision=self.precision,
+            seconds=round(self.seconds * len(items) / len(self.done), 2),
+            finished=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+            group_labels={
+                group: label for group, label in task.dataset.labels.items() if group in summary["groups"]
+            },
+            **summary,
+            **self._machine,
+        )
+        return record, rows.replace_schema_metadata({STAMP: self.stamp})

@@ -1,0 +1,121 @@
+"""A definition with the user's options: everything about a task that is known before its data is read."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError, create_model
+
+from knowprobe.catalog.definition import Definition
+from knowprobe.data.download import locate
+from knowprobe.data.facts import Dataset
+from knowprobe.data.readers import READERS
+from knowprobe.errors import KnowprobeError, unknown
+from knowprobe.kinds.kind import Kind
+from knowprobe.kinds.registry import KINDS
+from knowprobe.metrics.metric import Metric
+
+
+@dataclass(frozen=True)
+class Protocol:
+    definition: Definition
+    kind: Kind
+    arguments: dict[str, Any]
+    """The reader's."""
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.arguments | self.kind.model_dump()
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        """The options that differ from the definition's."""
+        return {
+            key: self.options[key]
+            for key, value in self.definition.options.items()
+            if self.options[key] != value
+        }
+
+    @property
+    def metrics(self) -> dict[str, Metric]:
+        return {
+            name: replace(metric, average=self.definition.average)
+            for name, metric in self.kind.metrics.items()
+        }
+
+    @property
+    def expected_rows(self) -> int:
+        rows = self.definition.rows
+        return rows if isinstance(rows, int) else rows[self.arguments["split"]]
+
+    def read(self, data_dir: Path | None) -> Dataset:
+        sources = self.definition.sources
+        if isinstance(sources, dict):
+            splits = {self.arguments["split"], *(["train"] if self.arguments.get("shots") else [])}
+            sources = tuple(sources[split] for split in sorted(splits))
+        folder = locate(sources, data_dir) if sources else Path()
+        return READERS[self.definition.reader](folder, **self.arguments)
+
+
+def protocols(
+    definitions: Sequence[Definition], options: Mapping[str, Any], seed: int | None = None
+) -> list[Protocol]:
+    """An option applies to every task that has it; `family.key` or `family.variant.key` narrows that."""
+    chosen: dict[str, dict[str, Any]] = {definition.name: {} for definition in definitions}
+    for key in sorted(options, key=lambda key: key.count(".")):
+        scope, _, name = key.rpartition(".")
+        tasks = [task for task in definitions if scope in ("", task.name, task.family)]
+        if not tasks:
+            raise unknown(
+                "task in this run", scope, [name for task in definitions for name in (task.name, task.family)]
+            )
+        if not any(name in task.options for task in tasks):
+            names = ", ".join(task.name for task in tasks)
+            raise unknown(
+                f"option of {names} called", name, [name for task in tasks for name in task.options]
+            )
+        for task in tasks:
+            if name in task.options:
+                chosen[task.name][name] = options[key]
+    return [_configure(definition, chosen[definition.name], seed) for definition in definitions]
+
+
+def _configure(definition: Definition, changes: dict[str, Any], seed: int | None) -> Protocol:
+    kind = KINDS[definition.kind]
+    given = definition.fixed | definition.options
+    if seed is not None and "seed" in given:
+        given["seed"] = seed
+    given |= changes
+    try:
+        arguments = _arguments(definition.reader)(
+            **{key: given[key] for key in given.keys() - kind.model_fields}
+        ).model_dump()
+        configured = kind(**{key: given[key] for key in given.keys() & kind.model_fields})
+    except ValidationError as error:
+        key = error.errors()[0]["loc"][0]
+        expected = " or ".join(
+            fault["msg"].removeprefix("Input should be ")
+            for fault in error.errors()
+            if fault["loc"][0] == key
+        )
+        raise KnowprobeError(
+            f"{definition.name} cannot have {key}={given[str(key)]}: it should be {expected}."
+        ) from error
+    # A seed that draws nothing would only make equal runs incomparable.
+    if arguments.get("shots") == 0:
+        arguments["seed"] = definition.options["seed"]
+    return Protocol(definition, configured, arguments)
+
+
+@cache
+def _arguments(reader: str) -> type[BaseModel]:
+    """The reader's keyword arguments as a schema."""
+    fields: dict[str, Any] = {
+        name: (parameter.annotation, ... if parameter.default is parameter.empty else parameter.default)
+        for name, parameter in inspect.signature(READERS[reader]).parameters.items()
+        if parameter.kind is parameter.KEYWORD_ONLY
+    }
+    return create_model(reader, __config__={"extra": "forbid"}, **fields)

@@ -1,0 +1,132 @@
+"""`knowprobe.run`."""
+
+import re
+from collections.abc import Iterable, Mapping
+from importlib.metadata import version
+from itertools import chain
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from knowprobe import __version__
+from knowprobe.catalog.lookup import split_names
+from knowprobe.errors import KnowprobeError, Unavailable, unknown
+from knowprobe.evaluation.ledger import Ledger
+from knowprobe.evaluation.planning import Plan, data_folder
+from knowprobe.evaluation.progress import Reporter, duration
+from knowprobe.models.checkpoint import Checkpoint, locate
+from knowprobe.results.folder import Folder, opened
+from knowprobe.results.record import ModelRecord, Subset
+from knowprobe.results.run import Run
+
+PRECISIONS = ("auto", "fp32", "fp16", "bf16")
+
+
+def run(
+    model: str | PathLike[str],
+    tasks: str | Iterable[str] = "starter",
+    *,
+    output: str | PathLike[str] | None = None,
+    data_dir: str | PathLike[str] | None = None,
+    groups: str | Iterable[str] | None = None,
+    limit: int | None = None,
+    options: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+    device: str | None = None,
+    precision: str = "auto",
+    batch_size: int | None = None,
+    seed: int | None = None,
+    revision: str | None = None,
+    base_model: str | None = None,
+    trust_remote_code: bool = False,
+    quiet: bool = False,
+) -> Run:
+    """Score a model, given as a Hub id or a folder, and store the results in the run folder `output`.
+
+    Rows that the folder already has are reused. The arguments are those of `knowprobe run`, with `options`
+    for `--set`. A refusal raises `KnowprobeError`.
+    """
+    if precision not in PRECISIONS:
+        raise unknown("precision", precision, PRECISIONS)
+    for name, number in (("limit", limit), ("batch size", batch_size)):
+        if number is not None and (not isinstance(number, int) or number < 1):
+            raise KnowprobeError(f"The {name} is {number}. Give a whole number from 1.")
+    reporter = Reporter(quiet=quiet)
+    plan = Plan.of(tasks, options or {}, seed, reporter)
+    subset = Subset(limit=limit, groups=tuple(split_names(groups or ())) or None)
+    checkpoint = locate(model, revision, base_model)
+    if checkpoint.quantization:
+        reporter.note(
+            f"{checkpoint.name} is quantised ({checkpoint.quantization}), and runs as it is stored."
+        )
+        precision = "as-stored"
+    chosen = plan.tasks(data_folder(data_dir), subset, device)
+
+    with opened(
+        Path(output).expanduser() if output else _default_folder(checkpoint),
+        checkpoint.fingerprint,
+        overwrite,
+    ) as folder:
+        ledgers = [Ledger.open(folder, task, part, precision, overwrite) for task, part in chosen]
+        for ledger in ledgers:
+            if reused := len(ledger.wanted) - len(ledger.missing):
+                reporter.note(f"{ledger.task.name}: reusing {reused:,} of {len(ledger.wanted):,} items.")
+        loading = {"device": device, "batch_size": batch_size, "trust_remote_code": trust_remote_code}
+        stored = [ledger for ledger in ledgers if ledger.earlier and not ledger.missing]
+        if len(stored) < len(ledgers):
+            _score(checkpoint, loading, [ledger for ledger in ledgers if ledger not in stored], folder, plan)
+        for ledger in stored:
+            ledger.close(folder)
+        folder.note_unavailable(plan.unavailable)
+
+        narrowed = {ledger.task.name: view for ledger in ledgers if (view := ledger.view())}
+        for name in narrowed:
+            reporter.note(
+                f"{name}: the folder keeps its fuller result. What follows is the part that was asked for."
+            )
+        results = folder.record.tasks | {name: record for name, (record, _) in narrowed.items()}
+        record = folder.record.model_copy(update={"tasks": results})
+        return Run(folder.path, record, {name: rows for name, (_, rows) in narrowed.items()})
+
+
+def _score(
+    checkpoint: Checkpoint, loading: dict[str, Any], ledgers: list[Ledger], folder: Folder, plan: Plan
+) -> None:
+    plan.reporter.note(f"Loading {checkpoint.name}")
+    from knowprobe.engine import devices
+    from knowprobe.evaluation.inference import infer
+    from knowprobe.models.loading import load_model
+
+    model = load_model(checkpoint, **loading)
+    for ledger in list(ledgers):
+        try:
+            for request in ledger.task.requests(ledger.wanted[0]):
+                model.check(request)
+        except Unavailable as error:
+            plan.give_up(ledger.task.name, str(error))
+            ledgers.remove(ledger)
+    device = devices.describe(model.device)
+    plan.reporter.note(
+        f"{model.family.capitalize()} model with {model.parameters / 1e6:,.0f}M parameters, on {device}"
+    )
+    folder.describe(
+        ModelRecord(
+            name=checkpoint.name,
+            fingerprint=checkpoint.fingerprint,
+            family=model.family,
+            architecture=model.architecture,
+            parameters=model.parameters,
+            revision=checkpoint.revision,
+            quantization=checkpoint.quantization,
+        ),
+        {"knowprobe": __version__} | {package: version(package) for package in ("torch", "transformers")},
+    )
+    complete = [ledger for ledger in ledgers if not ledger.missing]
+    for ledger in chain(complete, infer(model, ledgers, folder, plan.reporter)):
+        ledger.close(folder, device=device, peak_memory=devices.peak_memory(model.device))
+        plan.reporter.note(f"{ledger.task.name}: done in {duration(ledger.seconds)}")
+
+
+def _default_folder(checkpoint: Checkpoint) -> Path:
+    name = re.sub(r"[^\w.-]+", "_", checkpoint.name.rpartition("/")[2])
+    return Path("results") / f"{name}-{checkpoint.fingerprint[:8]}"

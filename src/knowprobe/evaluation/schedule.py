@@ -1,0 +1,70 @@
+"""Cuts the work of all tasks into chunks, in which items that share a prompt lie together."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from knowprobe.evaluation.ledger import Ledger
+from knowprobe.requests import Fill, Request
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    task: int
+    item: str
+    requests: tuple[Request, ...]
+    load: float
+    """Of the requests that no earlier entry makes."""
+
+
+@dataclass
+class Chunk:
+    owner: int
+    """The first task that asks for these prompts. Later tasks that share them come along."""
+    entries: list[Entry] = field(default_factory=list)
+    load: float = 0.0
+
+
+def schedule(ledgers: Sequence[Ledger], load_of: Callable[[Request], float]) -> list[Chunk]:
+    bundles: dict[object, list[Entry]] = {}
+    seen = set()
+    for index, ledger in enumerate(ledgers):
+        for item in ledger.missing:
+            requests, load = ledger.task.requests(item), 0.0
+            for request in requests:
+                if (key := _input(request)) not in seen:
+                    seen.add(key)
+                    load += load_of(request)
+            bundles.setdefault(_input(requests[0]), []).append(Entry(index, item, requests, load))
+
+    def place(bundle: list[Entry]) -> tuple[int, int, str, str]:
+        first = bundle[0]
+        prompt = first.requests[0].prompt
+        # A long prompt would widen the arrays of all the others. Within a group, prefixes are shared.
+        return (
+            first.task,
+            (len(prompt) // 512).bit_length(),
+            ledgers[first.task].task.items[first.item].group,
+            prompt,
+        )
+
+    return list(_cut(sorted(bundles.values(), key=place)))
+
+
+def _input(request: Request) -> object:
+    """What has to be equal for two requests to need one pass of the network."""
+    return request.prompt if isinstance(request, Fill) else (request.prompt, request.options, request.scope)
+
+
+def _cut(bundles: list[list[Entry]]) -> Iterator[Chunk]:
+    chunk, room = None, 0.0
+    for bundle in bundles:
+        if chunk is None or chunk.owner != bundle[0].task or chunk.load >= room:
+            # A task's first chunk is short. It shows how long the rest will take, and whether half precision pays.
+            room = 1.0 if chunk and chunk.owner == bundle[0].task else 0.2
+            if chunk:
+                yield chunk
+            chunk = Chunk(bundle[0].task)
+        chunk.entries += bundle
+        chunk.load += sum(entry.load for entry in bundle)
+    if chunk:
+        yield chunk

@@ -1,0 +1,145 @@
+"""A task with its data read: items with their ids, and the rows that answers become."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from knowprobe.data.facts import Dataset, Fact
+from knowprobe.evaluation.protocol import Protocol
+from knowprobe.hashing import digest
+from knowprobe.kinds.kind import Row
+from knowprobe.metrics.subset import seeded_subset
+from knowprobe.requests import Answer, Request, Skipped, shown
+from knowprobe.results.record import Subset
+
+_COLUMNS = dict.fromkeys(("id", "item", "group", "prompt", "gold", "prediction", "skipped"), pa.string())
+
+
+@dataclass(frozen=True)
+class Task:
+    protocol: Protocol
+    dataset: Dataset
+    items: dict[str, Fact]
+    """By the hash of their content, so a repeated fact counts once."""
+
+    @classmethod
+    def of(cls, protocol: Protocol, dataset: Dataset) -> Self:
+        options = cache(digest)  # A relation's facts share theirs.
+        items = {
+            digest(
+                *(fact.group, fact.subject, fact.answer, protocol.kind.prompts(fact), fact.prompts[0]),
+                *(options(fact.options), fact.gold, fact.also_true, fact.copy),
+            ): fact
+            for fact in dataset.facts
+        }
+        return cls(protocol, dataset, items)
+
+    @property
+    def name(self) -> str:
+        return self.protocol.definition.name
+
+    @cached_property
+    def protocol_hash(self) -> str:
+        definition, words = (
+            self.protocol.definition,
+            self.dataset.vocabulary and sorted(self.dataset.vocabulary.words),
+        )
+        return digest(
+            definition.kind, self.protocol.kind.version, self.protocol.options, definition.filter, words
+        )
+
+    @cached_property
+    def signature(self) -> str:
+        return digest(self.protocol_hash, sorted(self.items))
+
+    @property
+    def schema(self) -> pa.Schema:
+        return pa.schema({**_COLUMNS, "correct": pa.bool_(), **self.protocol.kind.columns})
+
+    def select(self, subset: Subset) -> list[str]:
+        """The ids of the subset's items, in the data's order."""
+        ids = [
+            key for key, fact in self.items.items() if subset.groups is None or fact.group in subset.groups
+        ]
+        if subset.limit is None or not ids:
+            return ids
+        _, groups = np.unique([self.items[key].group for key in ids], return_inverse=True)
+        chosen = seeded_subset(np.array([int(key, 16) for key in ids], dtype=np.uint64), groups, subset.limit)
+        return [key for key, taken in zip(ids, chosen, strict=True) if taken]
+
+    def description(self, subset: Subset, count: int) -> dict[str, Any]:
+        """The fields of a result on `count` items of the subset that do not depend on the model."""
+        definition = self.protocol.definition
+        return {
+            "signature": self.signature,
+            "protocol": self.protocol_hash,
+            "kind": definition.kind,
+            "setting": "few-shot" if self.protocol.options.get("shots") else "zero-shot",
+            "options": self.protocol.changes,
+            "main": definition.main,
+            "total": len(self.items),
+            "subset": subset if count < len(self.items) else Subset(),
+            "partial": self._shortfalls(subset, count),
+            "republish": definition.republish,
+        }
+
+    def _shortfalls(self, subset: Subset, count: int) -> tuple[str, ...]:
+        found, expected = self.dataset.rows, self.protocol.expected_rows
+        reasons = (
+            [f"the data has {found:,} rows, where the benchmark has {expected:,}"]
+            if found != expected
+            else []
+        )
+        if count < len(self.items):
+            if subset.groups:
+                reasons.append(f"only {', '.join(subset.groups)}")
+            if subset.limit == count:
+                reasons.append(f"limited to {count:,} items")
+            elif not subset.groups:
+                reasons.append(f"only {count:,} items")
+        return tuple(reasons)
+
+    def requests(self, item: str) -> tuple[Request, ...]:
+        return self.protocol.kind.requests(self.items[item], self.dataset)
+
+    def rows(self, answered: Iterable[tuple[str, Sequence[Answer]]]) -> pa.Table:
+        kind = self.protocol.kind
+        rows = []
+        for item, answers in answered:
+            fact = self.items[item]
+            prompts = kind.prompts(fact)
+            reason = next((answer.reason for answer in answers if isinstance(answer, Skipped)), None)
+            outcomes: list[Row] = [{}] * len(prompts) if reason else kind.rows(fact, answers)
+            if reason := reason or kind.unscorable(fact):
+                outcomes = [{key: row.get(key) for key in ("prediction", "scores")} for row in outcomes]
+            for index, (prompt, outcome) in enumerate(zip(prompts, outcomes, strict=True)):
+                row = {
+                    "id": digest(item, index) if len(prompts) > 1 else item,
+                    "item": item,
+                    "group": fact.group,
+                }
+                rows.append(row | {"prompt": shown(prompt), "gold": fact.answer, "skipped": reason} | outcome)
+        return pa.Table.from_pylist(rows, self.schema)
+
+    def with_baselines(self, rows: pa.Table) -> pa.Table:
+        """What guessing would score on each row. It depends on the other items, so it is never reused."""
+        if self.protocol.metrics[self.protocol.definition.main].columns != ("correct",):
+            return rows
+
+        def choice(fact: Fact) -> str:
+            return str(fact.gold if fact.options else fact.answer)
+
+        choices: dict[str, Counter[str]] = defaultdict(Counter)
+        for fact in self.items.values():
+            choices[fact.group][choice(fact)] += 1
+        commonest = {group: max(sorted(counts), key=counts.__getitem__) for group, counts in choices.items()}
+        facts = [self.items[item] for item in rows["item"].to_pylist()]
+        words = self.dataset.vocabulary.words if self.dataset.vocabulary else ()
+        chance = pa.array([1 / len(fact.options or words) for fact in facts], pa.float64())
+        majority = pa.array([choice(fact) == commonest[fact.group] for fact in facts], pa.bool_())
+        return rows.append_column("chance", chance).append_column("majority", majority)

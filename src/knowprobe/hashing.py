@@ -1,0 +1,11 @@
+"""The one hash behind ids, signatures and the breaking of ties. Stored results depend on it."""
+
+import hashlib
+import json
+
+_encode = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+
+
+def digest(*parts: object) -> str:
+    """16 hexadecimal digits for any content that JSON can hold."""
+    return hashlib.sha256(_encode(parts).encode()).hexdigest()[:16]

@@ -1,0 +1,1 @@
+"""The kinds of task: each turns facts into requests, and answers into rows."""

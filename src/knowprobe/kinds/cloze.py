@@ -1,0 +1,131 @@
+"""Probes that rank a fixed vocabulary at a blank."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import ClassVar
+
+import pyarrow as pa
+
+from knowprobe.data.facts import Dataset, Fact
+from knowprobe.kinds.kind import Kind, Row
+from knowprobe.metrics.metric import Metric
+from knowprobe.requests import Fill, Filled
+
+
+def _affirmative(fact: Fact, dataset: Dataset) -> Fill:
+    assert dataset.vocabulary, "a cloze probe needs a reader that gives a vocabulary"
+    return Fill(fact.prompts[0], dataset.vocabulary, fact.answer, fact.also_true)
+
+
+def _prediction(fact: Fact, answer: Filled) -> str | None:
+    # Words that fall on one token are merged, and the gold's spelling stands for its own.
+    return fact.answer if answer.rank == 1 else answer.top
+
+
+class Cloze(Kind):
+    columns: ClassVar = {
+        "rank": pa.int32(),
+        "in_top_10": pa.bool_(),
+        "reciprocal_rank": pa.float64(),
+        "correct_filtered": pa.bool_(),
+    }
+
+    @property
+    def metrics(self) -> dict[str, Metric]:
+        return {
+            "p@1": Metric(("correct",)),
+            "p@10": Metric(("in_top_10",)),
+            "mrr": Metric(("reciprocal_rank",)),
+            "p@1_filtered": Metric(("correct_filtered",)),
+        }
+
+    def requests(self, fact: Fact, dataset: Dataset) -> tuple[Fill]:
+        return (_affirmative(fact, dataset),)
+
+    def rows(self, fact: Fact, answers: Sequence[Filled]) -> list[Row]:
+        (answer,) = answers
+        return [
+            {
+                "prediction": _prediction(fact, answer),
+                "correct": answer.rank == 1,
+                "rank": answer.rank,
+                "in_top_10": answer.rank <= 10,
+                "reciprocal_rank": 1 / answer.rank,
+                "correct_filtered": answer.first_if_filtered,
+            }
+        ]
+
+    def consistent(self, fact: Fact, row: Row) -> bool:
+        if row["rank"] < 1 or not (
+            row["correct"] <= row["correct_filtered"] <= (row["rank"] <= 1 + len(fact.also_true))
+        ):
+            return False
+        (expected,) = self.rows(fact, [Filled("", row["rank"], row["correct_filtered"], 0)])
+        return all(row[column] == expected[column] for column in ("correct", *self.columns))
+
+
+class Negation(Kind):
+    """A row is correct if negation changes the top answer. The gold answer plays no part."""
+
+    columns: ClassVar = {"overlap": pa.bool_(), "spearman": pa.float64()}
+
+    @property
+    def metrics(self) -> dict[str, Metric]:
+        return {
+            "overlap": Metric(("overlap",), better="lower"),
+            "spearman": Metric(("spearman",), better="lower", share=False),
+        }
+
+    def requests(self, fact: Fact, dataset: Dataset) -> tuple[Fill, Fill]:
+        plain = _affirmative(fact, dataset)
+        return plain, replace(plain, prompt=self.prompts(fact)[0], against=plain.prompt)
+
+    def rows(self, fact: Fact, answers: Sequence[Filled]) -> list[Row]:
+        plain, negated = answers
+        same = plain.top == negated.top
+        return [
+            {
+                "prediction": _prediction(fact, negated),
+                "correct": not same,
+                "overlap": same,
+                "spearman": negated.spearman,
+            }
+        ]
+
+    def consistent(self, fact: Fact, row: Row) -> bool:
+        return bool(row["overlap"] != row["correct"]) and abs(row["spearman"]) <= 1
+
+
+class Mispriming(Kind):
+    """A row is correct if the answer is still first after a misleading word."""
+
+    columns: ClassVar = {"rank": pa.int32(), "correct_unprimed": pa.bool_(), "drop": pa.int8()}
+
+    @property
+    def metrics(self) -> dict[str, Metric]:
+        return {
+            "drop": Metric(("drop",), better="lower"),
+            "p@1_primed": Metric(("correct",)),
+            "p@1_unprimed": Metric(("correct_unprimed",)),
+        }
+
+    def requests(self, fact: Fact, dataset: Dataset) -> tuple[Fill, Fill]:
+        plain = _affirmative(fact, dataset)
+        return plain, replace(plain, prompt=self.prompts(fact)[0])
+
+    def rows(self, fact: Fact, answers: Sequence[Filled]) -> list[Row]:
+        plain, primed = answers
+        return [
+            {
+                "prediction": _prediction(fact, primed),
+                "correct": primed.rank == 1,
+                "rank": primed.rank,
+                "correct_unprimed": plain.rank == 1,
+                "drop": (plain.rank == 1) - (primed.rank == 1),
+            }
+        ]
+
+    def consistent(self, fact: Fact, row: Row) -> bool:
+        return bool(
+            row["correct"] == (row["rank"] == 1) and row["drop"] == row["correct_unprimed"] - row["correct"]
+        )

@@ -1,0 +1,51 @@
+"""What a kind of task has to say."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import pyarrow as pa
+from pydantic import BaseModel, ConfigDict
+
+from knowprobe.data.facts import Dataset, Fact
+from knowprobe.metrics.metric import Metric
+from knowprobe.requests import Request
+
+Row = dict[str, Any]
+
+
+class Kind(BaseModel):
+    """Its fields are the protocol's options."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    version: ClassVar[int] = 1
+    """Raised by every fix that changes a score, so that results from before it are not compared with later ones."""
+    columns: ClassVar[Mapping[str, pa.DataType]]
+    """Those of its rows, besides the columns that every row has."""
+
+    @property
+    @abstractmethod
+    def metrics(self) -> dict[str, Metric]: ...
+
+    def prompts(self, fact: Fact) -> tuple[str, ...]:
+        """The prompt of each of the fact's rows."""
+        return (fact.contrast or fact.prompts[0],)
+
+    def unscorable(self, fact: Fact) -> str | None:
+        """Why no model can be scored on this fact, if so."""
+        if len(set(fact.options)) == 1:
+            return "there is only one option"
+        return "the answer is hidden" if fact.answer is None else None
+
+    @abstractmethod
+    def requests(self, fact: Fact, dataset: Dataset) -> tuple[Request, ...]:
+        """Their answers are compared with one another, so they are run and stored together."""
+
+    @abstractmethod
+    def rows(self, fact: Fact, answers: Sequence[Any]) -> list[Row]:
+        """`prediction`, `correct` and the kind's own columns, for each of the fact's prompts."""
+
+    @abstractmethod
+    def consistent(self, fact: Fact, row: Row) -> bool:
+        """Whether a stored row's columns agree with one another and with the fact."""

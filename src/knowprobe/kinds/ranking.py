@@ -1,0 +1,117 @@
+"""Tasks that rank whole answers, of any number of tokens."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import ClassVar, Literal
+
+import numpy as np
+import pyarrow as pa
+from pydantic import NonNegativeInt
+
+from knowprobe.data.facts import Dataset, Fact
+from knowprobe.errors import KnowprobeError
+from knowprobe.kinds.kind import Kind, Row
+from knowprobe.metrics.metric import Metric
+from knowprobe.requests import BLANK, Scope, Score, Scored
+
+
+def _prediction(fact: Fact, answer: Scored) -> str:
+    return "" if answer.best is None else fact.options[answer.best]
+
+
+class Ranking(Kind):
+    scope: Scope = "answer"
+    template: NonNegativeInt | Literal["all"] = "all"
+    capitalise: bool = False
+    """Whether the filled sentence's first character is put in upper case."""
+    per_character: bool = False
+    chat: bool = False
+
+    columns: ClassVar = {
+        "scores": pa.list_(pa.float32()),
+        "unknown": pa.list_(pa.int32()),
+        "correct_per_character": pa.bool_(),
+    }
+
+    @property
+    def metrics(self) -> dict[str, Metric]:
+        normalised = {"accuracy_norm": Metric(("correct_per_character",))} if self.per_character else {}
+        return {"accuracy": Metric(("correct",)), **normalised}
+
+    def prompts(self, fact: Fact) -> tuple[str, ...]:
+        prompts = fact.prompts
+        if self.template != "all":
+            if self.template >= len(prompts):
+                raise KnowprobeError(
+                    f"There is no template {self.template}. Use 0 to {len(prompts) - 1}, or all."
+                )
+            prompts = (prompts[self.template],)
+        return tuple(map(_capitalised, prompts)) if self.capitalise else prompts
+
+    def requests(self, fact: Fact, dataset: Dataset) -> tuple[Score, ...]:
+        def options(prompt: str) -> tuple[str, ...]:
+            return _all_capitalised(fact.options) if self.capitalise and prompt[0] == BLANK else fact.options
+
+        return tuple(
+            Score(prompt, options(prompt), self.scope, self.per_character, self.chat)
+            for prompt in self.prompts(fact)
+        )
+
+    def rows(self, fact: Fact, answers: Sequence[Scored]) -> list[Row]:
+        return [
+            {
+                "prediction": _prediction(fact, answer),
+                "correct": answer.best == fact.gold,
+                "scores": answer.scores.astype("float32"),
+                "unknown": answer.unknown,
+                "correct_per_character": answer.best_per_character == fact.gold
+                if self.per_character
+                else None,
+            }
+            for answer in answers
+        ]
+
+    def consistent(self, fact: Fact, row: Row) -> bool:
+        scores, gold = np.array(row["scores"]), fact.gold or 0
+        if len(scores) != len(fact.options):
+            return False
+        scores[[index for index in row["unknown"] if 0 <= index < len(scores)]] = -np.inf
+        ways = {"correct": scores}
+        if self.per_character:
+            ways["correct_per_character"] = scores / [max(1, len(option)) for option in fact.options]
+        leads = {column: values[gold] - np.delete(values, gold).max() for column, values in ways.items()}
+        # Scores are stored in fp32, and a tie may go either way.
+        return all(not abs(lead) > 1e-3 or row[column] == (lead > 0) for column, lead in leads.items())
+
+
+class RankingNegation(Kind):
+    """A row is correct if negation changes which option is the best."""
+
+    columns: ClassVar = {"scores": pa.list_(pa.float32()), "overlap": pa.bool_()}
+
+    @property
+    def metrics(self) -> dict[str, Metric]:
+        return {"overlap": Metric(("overlap",), better="lower")}
+
+    def requests(self, fact: Fact, dataset: Dataset) -> tuple[Score, Score]:
+        return Score(fact.prompts[0], fact.options), Score(self.prompts(fact)[0], fact.options)
+
+    def rows(self, fact: Fact, answers: Sequence[Scored]) -> list[Row]:
+        plain, negated = answers
+        same = plain.best == negated.best
+        scores = negated.scores.astype("float32")
+        return [
+            {"prediction": _prediction(fact, negated), "correct": not same, "scores": scores, "overlap": same}
+        ]
+
+    def consistent(self, fact: Fact, row: Row) -> bool:
+        return bool(row["overlap"] != row["correct"]) and len(row["scores"]) == len(fact.options)
+
+
+def _capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+@lru_cache(maxsize=256)
+def _all_capitalised(options: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(map(_capitalised, options))

@@ -1,0 +1,13 @@
+"""The kinds, by the names that definitions use."""
+
+from knowprobe.kinds.cloze import Cloze, Mispriming, Negation
+from knowprobe.kinds.kind import Kind
+from knowprobe.kinds.ranking import Ranking, RankingNegation
+
+KINDS: dict[str, type[Kind]] = {
+    "cloze": Cloze,
+    "mispriming": Mispriming,
+    "negation": Negation,
+    "ranking": Ranking,
+    "ranking_negation": RankingNegation,
+}

@@ -1,0 +1,207 @@
+"""A loaded model, which answers requests."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from knowprobe.engine import devices
+from knowprobe.engine.guard import Guard
+from knowprobe.engine.network import Family, Network
+from knowprobe.errors import KnowprobeError, Unavailable
+from knowprobe.models.causal import Causal
+from knowprobe.models.family import Prompting, check_finite, estimate, fill_in, too_long
+from knowprobe.models.filling import Candidates, FillJob
+from knowprobe.models.masked import Masked
+from knowprobe.models.scoring import ScoreJob
+from knowprobe.models.seq2seq import Seq2Seq
+from knowprobe.models.tokens import Tokens, surround
+from knowprobe.requests import Answer, Fill, Request, Score, Vocabulary
+
+Job = Callable[[Guard], dict[Request, Answer]]
+
+# The context of a model whose config names none.
+LONGEST_CONTEXT = 8192
+_DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+
+
+@dataclass(frozen=True)
+class Prediction:
+    token: str
+    """As the tokenizer's vocabulary spells it."""
+    text: str
+    probability: float
+
+
+class Model:
+    def __init__(
+        self,
+        module: Any,
+        tokenizer: Any,
+        family: Family,
+        *,
+        batch_size: int | None = None,
+        as_stored: bool = False,
+    ) -> None:
+        self.family, self.architecture = family, str(module.config.model_type)
+        self.parameters: int = module.num_parameters()
+        self.context = _context(module)
+        self.tokens, self._prompting = _prompting(module, tokenizer, family)
+        sample = self.tokens.encode(["The capital of France is Paris, and it is in Europe."]).ids[:, :10]
+        with torch.inference_mode():
+            self.network = Network(
+                module,
+                family,
+                sample=surround(sample, self.tokens.opening, self.tokens.closing)[0],
+                context=self.context,
+                first_segment=self.tokens.first_segment if family == "masked" else 0,
+                batch_size=batch_size,
+                as_stored=as_stored,
+            )
+        self.device = self.network.device
+        self._fast = None if as_stored else devices.fast_dtype(self.device, module.dtype)
+        self._candidates: dict[Vocabulary, Candidates] = {}
+        # A chunk is what is lost to a kill: some 15 seconds of work, and no more than memory holds with ease.
+        operations = 1.2e13 if self.device.type == "cpu" else 1e15
+        self._chunk_tokens = min(
+            operations / (2 * self.parameters), 2e5 if self.device.type == "cpu" else 2e6
+        )
+
+    def check(self, request: Request) -> None:
+        """Raise `Unavailable` if this model cannot answer requests like this one."""
+        prompting = self._prompting
+        is_reply = isinstance(request, Score) and request.scope == "reply"
+        if isinstance(prompting, Seq2Seq) and not (
+            prompting.sentinels or prompting.mask is not None or is_reply
+        ):
+            raise Unavailable("the model has neither a sentinel nor a mask token to stand for a blank")
+        if isinstance(request, Fill):
+            self._candidates_of(request.vocabulary)
+        elif request.chat:
+            if self.family != "causal":
+                raise Unavailable("only causal models are asked through a chat template")
+            self.tokens.as_chat("")
+
+    def load_of(self, request: Request) -> float:
+        """Roughly what share of a chunk the request is. It never depends on a clock, so runs repeat exactly."""
+        if isinstance(request, Fill):
+            return max(estimate(request.prompt) / self._chunk_tokens, self.network.head.width / 2**26)
+        written = len(request.options) * estimate(request.prompt)
+        return max(self._prompting.tokens_needed(request) / self._chunk_tokens, written / 2e6)
+
+    def guard(self, precision: str, load: float) -> Guard:
+        """For a task of this many chunks. One that is done in moments is not worth measuring errors for."""
+        if precision == "auto" and self._fast and load > 0.25:
+            return Guard(self.network, self._fast, checks=True)
+        return Guard(self.network, _DTYPES.get(precision, torch.float32), checks=False)
+
+    def prepare(self, requests: Iterable[Request]) -> Job:
+        """Do the host's share of the work, which may overlap with the device's work on another chunk."""
+        fills: dict[Vocabulary, list[Fill]] = defaultdict(list)
+        scores: dict[object, list[Score]] = defaultdict(list)
+        for request in dict.fromkeys(requests):
+            if isinstance(request, Fill):
+                fills[request.vocabulary].append(request)
+            else:
+                scores[request.scope, request.chat].append(request)
+        jobs: list[FillJob | ScoreJob] = [
+            FillJob(alike, self._candidates_of(vocabulary), self._prompting, self.context)
+            for vocabulary, alike in fills.items()
+        ]
+        for alike in scores.values():
+            sentences = fill_in(
+                self.tokens, alike, words=self.family == "masked" and alike[0].scope == "sentence"
+            )
+            jobs.append(ScoreJob(alike, sentences, self._prompting, self.context))
+
+        @torch.inference_mode()
+        def run(guard: Guard) -> dict[Request, Answer]:
+            return {request: answer for job in jobs for request, answer in job.run(guard).items()}
+
+        return run
+
+    @torch.inference_mode()
+    def predict(self, prompts: Sequence[str], count: int) -> list[list[Prediction]]:
+        """The likeliest tokens of the whole vocabulary at each prompt's first blank, in fp32."""
+        reads = self._prompting.fill(prompts)
+        if too_long(reads, self.context).any():
+            raise KnowprobeError(f"The prompt is longer than the model's context of {self.context:,} tokens.")
+        head, tokenizer = self.network.head.over(slice(None)), self.tokens.tokenizer
+        result = []
+        for states in self.network.states(reads, torch.float32).split(256):
+            probabilities = head(states).softmax(dim=1)[:, : len(tokenizer)]
+            best, ids = probabilities.topk(min(count, probabilities.shape[1]))
+            check_finite(best.cpu().numpy(), self.guard("fp32", 0))
+            result += [
+                [
+                    Prediction(
+                        tokenizer.convert_ids_to_tokens(token), tokenizer.decode([token]).strip(), value
+                    )
+                    for token, value in zip(tokens, values, strict=True)
+                ]
+                for tokens, values in zip(ids.tolist(), best.tolist(), strict=True)
+            ]
+        return result
+
+    def _candidates_of(self, vocabulary: Vocabulary) -> Candidates:
+        if vocabulary not in self._candidates:
+            self._candidates[vocabulary] = Candidates.of(vocabulary, self.tokens, self.network)
+        return self._candidates[vocabulary]
+
+
+def _prompting(module: Any, tokenizer: Any, family: Family) -> tuple[Tokens, Prompting]:
+    if family == "masked":
+        if tokenizer.mask_token_id is None:
+            raise KnowprobeError("This is a masked model, but its tokenizer has no mask token.")
+        tokens = Tokens(tokenizer, tokenizer.mask_token)
+        return tokens, Masked(tokens, tokenizer.mask_token_id)
+
+    if family == "causal":
+        tokens = Tokens(tokenizer, None)
+        start = _first(tokenizer.bos_token_id, tokenizer.eos_token_id, tokenizer.unk_token_id)
+        if start is None and not tokens.opening:
+            raise KnowprobeError(
+                "The tokenizer has no start or end token to put before a sentence. Set its bos_token."
+            )
+        return tokens, Causal(tokens, tokens.opening or [start or 0])
+
+    start = _first(
+        *(
+            getattr(config, "decoder_start_token_id", None)
+            for config in (module.config, module.generation_config)
+        )
+    )
+    if start is None:
+        raise KnowprobeError("This is a seq2seq model, but its config.json has no decoder_start_token_id.")
+    vocabulary = tokenizer.get_vocab()
+    # mT5 has its sentinels among the ordinary pieces, with a leading space.
+    names = [
+        name
+        for index in range(100)
+        for name in (f"<extra_id_{index}>", f"▁<extra_id_{index}>")
+        if name in vocabulary
+    ]
+    if "▁<extra_id_0>" in names:
+        names = [name for name in names if name.startswith("▁")]
+    tokens = Tokens(tokenizer, names[0] if names else tokenizer.mask_token)
+    return tokens, Seq2Seq(
+        tokens, start, tuple(vocabulary[name] for name in names), None if names else tokenizer.mask_token_id
+    )
+
+
+def _first(*ids: int | None) -> int | None:
+    return next((token for token in ids if token is not None), None)
+
+
+def _context(module: Any) -> int:
+    config = module.config.get_text_config()
+    sizes = (
+        getattr(config, name, None) for name in ("max_position_embeddings", "n_positions", "max_seq_len")
+    )
+    context = next((size for size in sizes if isinstance(size, int) and size > 0), LONGEST_CONTEXT)
+    # RoBERTa counts positions from after its padding index.
+    table = getattr(getattr(module.base_model, "embeddings", None), "position_embeddings", None)
+    padding = getattr(table, "padding_idx", None)
+    return context if padding is None else int(context - padding - 1)

@@ -1,0 +1,103 @@
+"""Answers `Score` requests: ranks whole options."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from knowprobe.engine.guard import Floats, Guard
+from knowprobe.engine.reads import Ints, ranges
+from knowprobe.models import ties
+from knowprobe.models.family import TOO_LONG, Prompting, Sentences, check_finite, too_long
+from knowprobe.requests import Answer, Score, Scored
+
+
+class ScoreJob:
+    """Distinct requests of one scope, tokenised and ready to run. Their options are numbered in one series."""
+
+    def __init__(
+        self, requests: Sequence[Score], sentences: Sentences, prompting: Prompting, context: int
+    ) -> None:
+        self._requests, self._request_of = requests, sentences.prompt_of
+        self._targets = targets = prompting.score(sentences)
+        size = len(self._request_of)
+        self._starts = np.searchsorted(self._request_of, np.arange(len(requests)))
+        self._counts = np.bincount(targets.options, minlength=size)
+        self._first_reads = np.cumsum(self._counts) - self._counts
+        overlong = self._request_of[targets.options[too_long(targets.reads, context)]]
+        self._fits = np.bincount(overlong, minlength=len(requests)) == 0
+        self._may_win = ~sentences.unknown & self._fits[self._request_of]
+        self._scores = np.zeros(size)
+        self._exact = np.zeros(size, dtype=np.bool_)
+        # Each way of choosing the best option divides the scores by something.
+        self._divisors = [np.ones(size)]
+        if any(request.per_character for request in requests):
+            self._divisors.append(
+                np.array([max(1.0, len(option)) for request in requests for option in request.options])
+            )
+
+    def run(self, guard: Guard) -> dict[Score, Answer]:
+        def score(options: Ints, dtype: torch.dtype) -> Floats:
+            owners, reads = ranges(self._first_reads[options], self._counts[options])
+            if not len(reads):
+                return np.zeros(len(options))
+            values = guard.network.log_probabilities(
+                self._targets.reads.take(reads), self._targets.tokens[reads], dtype
+            )
+            return np.bincount(owners, values, len(options)).astype(np.float64)
+
+        asked = np.flatnonzero(self._fits[self._request_of])
+        self._scores[asked] = score(asked, guard.dtype)
+        moved = np.zeros(len(self._scores))
+
+        def rescore(entries: Ints) -> Floats:
+            options = np.sort(asked[entries])
+            exact = score(options, torch.float32)
+            moved[options] = self._scores[options] - exact
+            self._scores[options], self._exact[options] = exact, True
+            # What options have in common, such as their prompt, moves them alike and decides nothing.
+            settled = np.flatnonzero(self._exact)
+            rivals = np.diff(self._request_of[settled]) == 0
+            fresh = np.isin(settled, options)
+            return np.diff(moved[settled])[rivals & (fresh[1:] | fresh[:-1])]
+
+        guard.settle(lambda: self._margins()[asked], rescore)
+        check_finite(self._scores, guard)
+        return {request: self._answer(index) for index, request in enumerate(self._requests)}
+
+    def _margins(self) -> Floats:
+        """For each option, by how much its gap to the best would have to move to change which is the best."""
+        result = np.full(len(self._scores), np.inf)
+        for divisors in self._divisors:
+            values = np.where(self._may_win, self._scores / divisors, -np.inf)
+            leaders = np.lexsort((-values, self._request_of))[self._starts]
+            leader = leaders[self._request_of]
+            with np.errstate(invalid="ignore"):
+                gaps = (values[leader] - values) * 2 / (1 / divisors + 1 / divisors[leader])
+            gaps[~self._may_win] = gaps[leaders] = np.inf
+            gaps[leaders] = np.minimum.reduceat(gaps, self._starts)
+            # Once any of a request's options has its fp32 score, the leader has to have its own.
+            gaps[leaders[np.logical_or.reduceat(self._exact, self._starts)]] = 0
+            result = np.minimum(result, gaps)
+        return np.where(np.isfinite(self._scores), result, np.nan)
+
+    def _answer(self, index: int) -> Answer:
+        if not self._fits[index]:
+            return TOO_LONG
+        request = self._requests[index]
+        own = slice(self._starts[index], self._starts[index] + len(request.options))
+
+        def best(divisors: Floats) -> int | None:
+            values = np.where(self._may_win[own], self._scores[own] / divisors[own], -np.inf)
+            top = int(values.argmax())
+            if (values == values[top]).sum() > 1:
+                top = int(ties.order(values, request.prompt, ties.hashes(request.options))[0])
+            # Identical options may differ in the last digit, if they fell into different batches.
+            return request.options.index(request.options[top]) if self._may_win[own][top] else None
+
+        return Scored(
+            self._scores[own],
+            tuple(np.flatnonzero(~self._may_win[own]).tolist()),
+            best(self._divisors[0]),
+            best(self._divisors[-1]) if request.per_character else None,
+        )

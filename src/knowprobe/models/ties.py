@@ -1,0 +1,23 @@
+"""Breaks ties by a fixed hash of prompt and option, so that a model which knows nothing lands at chance."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from knowprobe.hashing import digest
+
+Hashes = NDArray[np.uint64]
+
+
+def hashes(texts: Iterable[str]) -> Hashes:
+    return np.array([int(digest(text), 16) for text in texts], dtype=np.uint64)
+
+
+def order(scores: NDArray[np.floating], prompt: str, options: Hashes) -> NDArray[np.intp]:
+    """The options from best to worst. Those with identical text keep their order."""
+    # SplitMix64's finaliser: without it, one option would win the ties of many prompts.
+    lots = options ^ hashes([prompt])
+    lots = (lots ^ (lots >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    lots = (lots ^ (lots >> 27)) * np.uint64(0x94D049BB133111EB)
+    return np.lexsort((lots ^ (lots >> 31), -scores))

@@ -1,0 +1,83 @@
+"""Where tasks and models meet. No task knows a tokenizer, and no model knows a task."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+# The blank in a prompt. It is a Unicode noncharacter, so "[MASK]" in a subject is only text.
+BLANK = "\ufdd0"
+
+Scope = Literal["answer", "sentence", "reply"]
+
+
+def shown(prompt: str) -> str:
+    return prompt.replace(BLANK, "[MASK]")
+
+
+@dataclass(frozen=True, eq=False)
+class Vocabulary:
+    """The words that may fill a blank. Compared by identity, since it is large and shared."""
+
+    words: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Fill:
+    """Rank a vocabulary at the first blank of a prompt. Further blanks stay hidden."""
+
+    prompt: str
+    vocabulary: Vocabulary
+    gold: str | None = None
+    also_true: tuple[str, ...] = ()
+    """Words that are left out when `Filled.first_if_filtered` is decided."""
+    against: str | None = None
+    """Another prompt, whose scores are to be correlated with these."""
+
+
+@dataclass(frozen=True, slots=True)
+class Filled:
+    top: str
+    rank: int
+    """Of the gold word, from 1."""
+    first_if_filtered: bool
+    spearman: float
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    """Score each option, of any number of tokens, in the one blank of a prompt."""
+
+    prompt: str
+    options: tuple[str, ...]
+    scope: Scope = "answer"
+    """What is scored: the option in its sentence, the whole sentence, or the option as a question's reply."""
+    per_character: bool = False
+    """Whether the best score per character is wanted too."""
+    chat: bool = False
+    """Whether the prompt is a user's message in the model's chat template, and the option the reply."""
+
+
+@dataclass(frozen=True, slots=True)
+class Scored:
+    scores: NDArray[np.float64]
+    """Summed log-probabilities, in the options' order."""
+    unknown: tuple[int, ...]
+    """The options that have an unknown token. They never win."""
+    best: int | None
+    best_per_character: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Skipped:
+    """The answer to a request that this model cannot be asked."""
+
+    reason: str
+
+
+Request = Fill | Score
+Answer = Filled | Scored | Skipped
+
+# The ranks at which metrics cut off. Half precision must not move a gold word across them.
+CUTOFFS = (1, 10)
