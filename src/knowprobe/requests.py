@@ -70,14 +70,50 @@ class Scored:
 
 
 @dataclass(frozen=True, slots=True)
+class Generate:
+    """Write a text in reply to a prompt."""
+
+    prompt: str
+    cue: str = ""
+    """What a causal model reads after the prompt, to show where its reply begins."""
+    most_tokens: int = 32
+    beams: int = 1
+    chat: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Generated:
+    text: str
+    """The first line of the reply."""
+
+
+@dataclass(frozen=True, slots=True)
+class Mention:
+    """The characters of a text that name an entity."""
+
+    start: int
+    end: int
+    """Exclusive."""
+    entity: str | None = None
+    """Its Wikidata id, where the data links it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Labelled:
+    """What a classifier says of a text's mentions."""
+
+    labels: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Skipped:
     """The answer to a request that this model cannot be asked."""
 
     reason: str
 
 
-Request = Fill | Score
-Answer = Filled | Scored | Skipped
+Request = Fill | Score | Generate
+Answer = Filled | Scored | Generated | Labelled | Skipped
 
 # The ranks at which metrics cut off. Half precision must not move a gold word across them.
 CUTOFFS = (1, 10)

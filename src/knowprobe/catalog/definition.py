@@ -34,6 +34,8 @@ class Definition(BaseModel):
     """How many rows the whole benchmark's files have, for each split if there are several."""
 
     kind: str
+    method: Literal["prompted", "finetuned", "frozen", "episodes", "as_is"] = "prompted"
+    """How a model comes to its answers."""
     fixed: dict[str, Any] = {}
     """Arguments of the reader and options of the kind."""
     options: dict[str, Any] = {}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from knowprobe.requests import BLANK, Vocabulary
+from knowprobe.requests import BLANK, Mention, Vocabulary
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +23,16 @@ class Fact:
     also_true: tuple[str, ...] = ()
     copy: int = 0
     """Tells rows apart where a protocol counts each repetition."""
+    mentions: tuple[Mention, ...] = ()
+    """In the first prompt, which then has no blank: the one to be typed, or a relation's head and tail."""
+    labels: tuple[str, ...] = ()
+    """The gold classes of the mentions."""
+    references: tuple[str, ...] = ()
+    """Good texts, for a task that generates."""
+    support: tuple[tuple["Fact", ...], ...] = ()
+    """In a few-shot episode, the solved examples of each option."""
+    source_id: str | None = None
+    """What the benchmark's own files call the item."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +43,12 @@ class Dataset:
     vocabulary: Vocabulary | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
     """What the groups are called in plain words."""
+    classes: tuple[str, ...] = ()
+    """Every label that a classifier may give, whether or not the facts have it."""
+    train: list[Fact] = field(default_factory=list)
+    """Read only when the reader is asked for `training`."""
+    held_out: list[Fact] = field(default_factory=list)
+    """A labelled split that is neither trained on nor reported, by which an epoch or a rate may be chosen."""
 
 
 def prompt_from(template: str, subject: str) -> str:
