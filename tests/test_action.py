@@ -213,6 +213,7 @@ def test_a_model_is_run_and_gated_on_github_and_gitlab(tmp_path):
     job = yaml.safe_load((ROOT / "examples/gitlab/gitlab-ci.yml").read_bytes())["knowledge-gate"]
     runner.env["KNOWPROBE_SOURCE"] = str(ROOT)
     install, run, gate = ({"run": line} for line in job["before_script"] + job["script"])
+    run["run"] += " --limit 24"
     done = runner.steps([install, run, {"run": "cp -r candidate baseline"}, gate], {})
     assert done.returncode == 0, done.stderr
     assert all(
@@ -220,5 +221,5 @@ def test_a_model_is_run_and_gated_on_github_and_gitlab(tmp_path):
     )
 
     (step,) = (step for step in steps_of("run-and-gate.yml", "gate") if step["uses"] == "./.knowprobe")
-    done, outputs = runner.action(step["with"])
+    done, outputs = runner.action(step["with"] | {"run-args": "--limit=24"})
     assert (done.returncode, outputs["status"]) == (0, "pass"), done.stdout + done.stderr

@@ -36,7 +36,7 @@ def runs(tmp_path):
         return rows_of(hits, drop=-1 * hits)
 
     write_run(tmp_path / "base", {"t.other": rows_of([1, 0] * 20)}, name="org/base")
-    write_run(tmp_path / "base", {"lama.trex": trex(0)}, metrics=METRICS, signature="s")
+    write_run(tmp_path / "base", {"lama.trex": trex(0)}, name="org/base", metrics=METRICS, signature="s")
     write_run(tmp_path / "worse", {"lama.trex": trex(30)}, name=ODD, metrics=METRICS, signature="s")
     fields = {"total": 1000, "partial": ("--limit 500",), "signature": "s"}
     write_run(tmp_path / "limited", {"lama.trex": trex(0, 500)}, metrics=METRICS, **fields)

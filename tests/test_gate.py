@@ -62,7 +62,9 @@ def test_ten_lost_fail_among_thirteen_tasks_of_forty_relations_but_seven_do_not(
     baseline = write_run(tmp_path / "baseline", {f"t.n{i}": rows_of(hits(), groups) for i in range(13)})
     shutil.copytree(baseline.path, tmp_path / "candidate")
     for lost, status in ((10, 1), (7, 0)):
-        candidate = write_run(tmp_path / "candidate", {"t.n3": rows_of(hits(range(lost)), groups)})
+        candidate = write_run(
+            tmp_path / "candidate", {"t.n3": rows_of(hits(range(lost)), groups)}, name="baseline"
+        )
         verdict = gate(baseline, candidate)
         assert (verdict.exit_code, verdict.checks[3].p) == (status, pytest.approx(13 * 2 / 2**lost))
         assert verdict.checks[3].sees == pytest.approx(0.01)

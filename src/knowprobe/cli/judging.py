@@ -10,9 +10,9 @@ import typer
 from rich.text import Text
 
 from knowprobe.cli.console import err, out
+from knowprobe.cli.options import Json
 from knowprobe.errors import KnowprobeError
 
-Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Tasks = Annotated[
     str | None, typer.Option("--tasks", "--task", metavar="A,B", help="Only these tasks or families.")
 ]
