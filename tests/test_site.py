@@ -17,6 +17,7 @@ from typer.testing import CliRunner
 
 import knowprobe
 from knowprobe import KnowprobeError
+from knowprobe.catalog.lookup import definitions
 from knowprobe.cli.site import leaderboard
 from knowprobe.report.board.charts import Axis
 from knowprobe.report.board.entries import slugs
@@ -114,6 +115,28 @@ def test_prompts_that_may_not_be_republished_stay_off_the_site_unless_asked_for(
     assert not any(b"Secret" in content for content in everything(site).values())
     knowprobe.leaderboard(run, site, show_prompts="custom.mine")
     assert "Secret two" in (site / "models" / "a.html").read_text()
+
+
+def test_a_run_cannot_publish_prompts_that_the_definition_forbids(tmp_path, site, monkeypatch):
+    forbidden = definitions()["lama.trex"].model_copy(update={"republish": False})
+    monkeypatch.setitem(definitions(), "lama.trex", forbidden)
+    knowprobe.leaderboard(write_run(tmp_path / "a", {"lama.trex": rows_of([True])}, republish=True), site)
+    assert not any(b"Subject 0" in content for content in everything(site).values())
+
+
+def test_every_task_of_the_catalogue_gets_a_page_with_its_card(tmp_path, site):
+    knowprobe.leaderboard(write_run(tmp_path / "a", dict.fromkeys(definitions(), rows_of([True]))), site)
+    for name, definition in definitions().items():
+        page = site / "tasks" / f"{name}.html"
+        assert markdown(definition.card) in page.read_text(encoding="utf-8")
+        assert definition.licence in Page(page).text
+
+
+def test_a_family_in_the_suite_stands_for_its_default_variants(tmp_path, site):
+    run = write_run(tmp_path / "a", dict.fromkeys(("lama.trex", "lama.typed"), rows_of([True])))
+    (tmp_path / "board.toml").write_text('suite = ["lama"]')
+    knowprobe.leaderboard(run, site, tmp_path / "board.toml")
+    assert [page.name for page in (site / "tasks").iterdir()] == ["lama.trex.html"]
 
 
 def test_samples_are_sorted_into_hits_and_misses(tmp_path, site):

@@ -37,7 +37,13 @@ MODELS = {
     "other/small": (1e8, -0.9, -0.6),
     MARKUP: (3e7, -0.95, -0.6),
 }
-PAGES = ["index.html", "tasks/facts.all.html", "models/lab-medium.html", "compare.html"]
+PAGES = [
+    "index.html",
+    "tasks/facts.all.html",
+    "tasks/lama.squad.html",
+    "models/lab-medium.html",
+    "compare.html",
+]
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +67,7 @@ def folder(tmp_path_factory):
         folder / "runs" / "half", {"facts.all": rows_of([True] * 600, groups)}, metrics={"p@1": BY_RELATION}
     )
     write_run(folder / "runs" / "short", {"quiz.x": rows_of([True] * 5)}, partial=("5 of the items",))
-    write_run(folder / "runs" / "tuned", {"typing.x": rows_of([True, False])}, setting="fine-tuned")
+    write_run(folder / "runs" / "tuned", {"lama.squad": rows_of([True, False])}, setting="fine-tuned")
     record = folder / "runs" / "0" / "run.json"
     record.write_text(record.read_text().replace('"masked"', '"causal"'))
     (folder / "board.toml").write_text(
