@@ -59,7 +59,6 @@ def model_index(run: Run, tasks: Sequence[str]) -> dict[str, Any]:
     results = []
     for task in tasks:
         result = run.tasks[task]
-        definition = definitions().get(task)
         family, _, variant = task.partition(".")
         remarks = [result.setting, f"{coverage(result)} items", *caveats(result)]
         results.append(
@@ -67,7 +66,7 @@ def model_index(run: Run, tasks: Sequence[str]) -> dict[str, Any]:
                 "task": {"type": _PIPELINES.get(run.model.family, "other")},
                 "dataset": {
                     "type": family,
-                    "name": f"{definition.title if definition else task} ({'; '.join(remarks)})",
+                    "name": f"{task} ({'; '.join(remarks)})",
                     "config": variant or "default",
                 },
                 "metrics": [
