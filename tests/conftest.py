@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -24,3 +25,32 @@ def own_cache(tmp_path_factory):
         patch.setenv("KNOWPROBE_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("KNOWPROBE_DATA", raising=False)
         yield
+
+
+@pytest.fixture(scope="session")
+def tiny_bert(tmp_path_factory):
+    from tiny import save_tiny
+
+    return save_tiny(tmp_path_factory.mktemp("models") / "tiny-bert", "bert")
+
+
+@pytest.fixture(scope="session")
+def tiny_gpt(tmp_path_factory):
+    from tiny import save_tiny
+
+    return save_tiny(tmp_path_factory.mktemp("models") / "tiny-gpt", "gpt2")
+
+
+@pytest.fixture
+def cli(monkeypatch, capfd):
+    """Runs the command line in this process, and gives its exit status, standard output and standard error."""
+    from knowprobe.cli.app import main
+
+    def call(*words):
+        capfd.readouterr()
+        monkeypatch.setattr(sys, "argv", ["knowprobe", *map(str, words)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capfd.readouterr()
+
+    return call

@@ -76,10 +76,12 @@ def make_tokenizer(style, *, lowercase=False, adds_start=False, chat=None):
         wrap = "$A </s>"
     else:
         whole = [*(f"Ġ{word}" for word in words), *words[::2]]
+        merges = list(dict.fromkeys((word[:i], word[i]) for word in whole for i in range(1, len(word))))
+        whole = [left + right for left, right in merges]
         pieces = dict.fromkeys(
             [*names.values(), "<mask>", *sorted(pre_tokenizers.ByteLevel.alphabet()), *whole]
         )
-        backend = Tokenizer(models.BPE({piece: i for i, piece in enumerate(pieces)}, [], ignore_merges=True))
+        backend = Tokenizer(models.BPE({piece: i for i, piece in enumerate(pieces)}, merges))
         backend.pre_tokenizer, backend.decoder = (
             pre_tokenizers.ByteLevel(add_prefix_space=False),
             decoders.ByteLevel(),

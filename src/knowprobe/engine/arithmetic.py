@@ -26,12 +26,12 @@ _PICKING = {"embedding", "__getitem__"}
 class Products:
     """Multiplies by weight matrices with the device's fastest kernel."""
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, *, copies: bool) -> None:
         kinds = (torch.float32, fast_dtype(device, torch.float32)) if has_onednn(device) else ()
         self._onednn = set(kinds)
         # The weight is held beside its copy, so that its id is never reused.
         self._copies: dict[tuple[int, torch.dtype], tuple[Tensor, Tensor]] = {}
-        self._room = COPY_BYTES
+        self._room = COPY_BYTES if copies else 0
 
     def __call__(
         self,

@@ -20,11 +20,11 @@ class Forward:
         self.module = module
         self.device: torch.device = module.device
         self.output_layer = module.get_output_embeddings()
-        self.products = Products(self.device)
         self._as_stored = as_stored
         self.tolerance = 2e-2 if as_stored else 1e-4
         """How far two passes over the same tokens may differ by rounding, relative to a vector's length."""
         self._stored_in_half = any(weight.dtype in HALVES for weight in module.parameters())
+        self.products = Products(self.device, copies=not self._stored_in_half)
         self._fixed = (
             {"use_cache": False} if "use_cache" in inspect.signature(module.forward).parameters else {}
         )

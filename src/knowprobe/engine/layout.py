@@ -61,10 +61,7 @@ def lay_out(reads: Reads, sharing: Sharing, width: int = TREE_WIDTH) -> Layout:
     shared = np.zeros(len(ids), dtype=np.int64)
     if sharing != "inputs":
         shared[1:] = np.maximum((keyed[1:] != keyed[:-1]).argmax(axis=1) - 1, 0)
-    if sharing == "trees":
-        opens = _cut_trees(shared, lengths, width)
-    else:
-        opens = shared < np.roll(lengths, 1)
+    opens = _cut_trees(shared, lengths, width) if sharing == "trees" else shared < np.roll(lengths, 1)
     shared[opens] = 0
 
     columns = np.arange(ids.shape[1])

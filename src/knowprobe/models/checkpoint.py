@@ -112,6 +112,13 @@ def locate(
 
 def _download(name: str, revision: str | None, offline: bool) -> Path:
     from huggingface_hub import errors, snapshot_download
+    from huggingface_hub.utils.tqdm import tqdm
+
+    class Bar(tqdm):
+        """Shows only on a terminal, and only for a real download."""
+
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            super().__init__(*args, **kwargs | {"delay": 2, "leave": False, "disable": None})
 
     try:
         for weights in (_SAFETENSORS, _PICKLES):
@@ -123,6 +130,7 @@ def _download(name: str, revision: str | None, offline: bool) -> Path:
                     allow_patterns=patterns,
                     ignore_patterns="*/*",
                     local_files_only=offline,
+                    tqdm_class=Bar,
                 )
             )
             if any(any(folder.glob(pattern)) for pattern in weights):
