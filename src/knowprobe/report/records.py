@@ -87,8 +87,7 @@ def _eee_result(run: Run, task: str, name: str, score: Score) -> dict[str, Any]:
     result, definition = run.tasks[task], definitions().get(task)
     source: dict[str, Any] = {"dataset_name": task, "source_type": "other"}
     if definition and definition.sources:
-        pinned = definition.sources.values() if isinstance(definition.sources, dict) else definition.sources
-        source |= {"source_type": "url", "url": [each.url for each in pinned]}
+        source |= {"source_type": "url", "url": [each.url for each in definition.downloads]}
     details = {"scored": result.scored, "total": result.total, "caveats": "; ".join(caveats(result))}
     protocol = {"setting": result.setting, "signature": result.signature, "precision": result.precision}
     return {
