@@ -8,7 +8,8 @@ from typing import Literal
 from pydantic import Field, NonNegativeInt
 
 from knowprobe.data.facts import Dataset, Fact
-from knowprobe.data.files import Row, read_jsonl
+from knowprobe.data.files import Row, read_jsonl, read_lines
+from knowprobe.data.mentions import numbered
 from knowprobe.errors import KnowprobeError
 from knowprobe.hashing import digest
 from knowprobe.requests import BLANK
@@ -28,6 +29,7 @@ class _Body(Row):
 
 
 class _Question(Row):
+    id: str | None = None
     question: _Body
     key: str | None = Field(None, alias="answerKey")
 
@@ -40,20 +42,41 @@ def read_commonsense_qa(
     shots: NonNegativeInt = 0,
     seed: int = 0,
 ) -> Dataset:
-    def read(part: str) -> list[Fact]:
-        file = folder / "commonsense_qa" / f"{_FILES[part]}.jsonl"
-        return [_fact(row, letters, file) for row in read_jsonl(file, _Question)]
-
-    facts = read(split)
+    facts = _read(folder, split, letters)
     if shots:
         solved = {
-            fact.subject: fact.prompts[0].replace(BLANK, fact.answer) for fact in read("train") if fact.answer
+            fact.subject: fact.prompts[0].replace(BLANK, fact.answer)
+            for fact in _read(folder, "train", letters)
+            if fact.answer
         }
         if shots > (most := min(MOST_SHOTS, len(solved) // 2)):
             raise KnowprobeError(f"shots={shots} is too many. Use at most {most}.")
         pool = sorted(solved.items())
         facts = [_with_shots(fact, pool, shots, seed) for fact in facts]
     return Dataset(facts, len(facts))
+
+
+def read_splits(
+    folder: Path, *, split: Literal["dev", "test", "inhouse"] = "dev", training: bool = False
+) -> Dataset:
+    """For tuned models. The in-house split trains on the listed questions of train, and reports the others."""
+    train = _read(folder, "train") if training or split == "inhouse" else []
+    train_rows = len(train)
+    if split == "inhouse":
+        listed = {line for _, line in read_lines(folder / "commonsense_qa" / "inhouse_split_qids.txt")}
+        facts = numbered(fact for fact in train if fact.source_id not in listed)
+        train = [fact for fact in train if fact.source_id in listed]
+    else:
+        facts = _read(folder, split)
+    if not training:
+        return Dataset(facts, len(facts))
+    held_out = [] if split == "dev" else _read(folder, "dev")
+    return Dataset(facts, len(facts), train=train, train_rows=train_rows, held_out=held_out)
+
+
+def _read(folder: Path, part: str, letters: bool = False) -> list[Fact]:
+    file = folder / "commonsense_qa" / f"{_FILES[part]}.jsonl"
+    return [_fact(row, letters, file) for row in read_jsonl(file, _Question)]
 
 
 def _fact(row: _Question, letters: bool, file: Path) -> Fact:
@@ -67,7 +90,8 @@ def _fact(row: _Question, letters: bool, file: Path) -> Fact:
     options = labels if letters else tuple(choice.text for choice in choices)
     gold = labels.index(row.key) if row.key else None
     prompt = "\n".join([f"Question: {stem}", *listed, f"Answer: {BLANK}"])
-    return Fact("all", stem, None if gold is None else options[gold], (prompt,), options=options, gold=gold)
+    answer = None if gold is None else options[gold]
+    return Fact("all", stem, answer, (prompt,), options=options, gold=gold, source_id=row.id)
 
 
 def _with_shots(fact: Fact, pool: list[tuple[str, str]], shots: int, seed: int) -> Fact:

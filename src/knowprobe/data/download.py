@@ -28,13 +28,19 @@ class _Rejected(Exception):
 
 def locate(sources: Sequence[Source], data_dir: Path | None) -> Path:
     """The folder to read from: the user's own as it is, or else the cache with what it lacked downloaded."""
+    folder = cache_folder() / "data" if data_dir is None else data_dir.expanduser()
+    for source in sources:
+        if source.by_hand and (lacking := _missing(source, folder)):
+            raise KnowprobeError(
+                f"The data folder {folder} lacks {', '.join(lacking)}, which knowprobe cannot download. "
+                f"Go to {source.url} and {source.by_hand} in {folder / source.into}."
+            )
     if data_dir is None:
-        folder = cache_folder() / "data"
         for source in sources:
             fetch(source, folder)
         return folder
-    folder = data_dir.expanduser()
-    if absent := [source for source in sources if len(_missing(source, folder)) == len(source.paths)]:
+    needed = [source for source in sources if not source.optional]
+    if absent := [source for source in needed if len(_missing(source, folder)) == len(source.paths)]:
         places = "".join(
             f"\n  {', '.join(str(folder / path) for path in source.paths)}"
             f"\n    {'unpacked ' if source.members else ''}from {source.url}"
@@ -53,9 +59,9 @@ def present(source: Source, folder: Path) -> bool:
 
 
 def fetch(source: Source, folder: Path) -> bool:
-    """Add those of the source's paths that the folder lacks. Returns whether there were any."""
+    """Add those of the source's paths that the folder lacks. Returns whether any were downloaded."""
     folder = folder.expanduser()
-    if present(source, folder):
+    if source.by_hand or present(source, folder):
         return False
     from filelock import FileLock
 

@@ -32,7 +32,7 @@ class Fact:
     support: tuple[tuple["Fact", ...], ...] = ()
     """In a few-shot episode, the solved examples of each option."""
     source_id: str | None = None
-    """What the benchmark's own files call the item."""
+    """What the benchmark's own files call the item. It is no part of the item's content, and so not of its id."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,8 @@ class Dataset:
     """Every label that a classifier may give, whether or not the facts have it."""
     train: list[Fact] = field(default_factory=list)
     """Read only when the reader is asked for `training`."""
+    train_rows: int | None = None
+    """What `rows` is to the reported split, if the training set was read."""
     held_out: list[Fact] = field(default_factory=list)
     """A labelled split that is neither trained on nor reported, by which an epoch or a rate may be chosen."""
 

@@ -20,34 +20,34 @@ class Row(BaseModel):
 R = TypeVar("R", bound=BaseModel)
 
 
-def read_lines(file: Path) -> list[tuple[int, str]]:
-    """The lines that are not blank, with their numbers."""
+def read_lines(
+    file: Path, *, blank: bool = False, remedy: str = "`knowprobe data fetch` gets it, or says how to."
+) -> list[tuple[int, str]]:
+    """The lines with their numbers, and without the blank ones unless these are wanted."""
     lines: list[tuple[int, str]] = []
     try:
         with file.open(encoding="utf-8-sig") as stream:
             for number, line in enumerate(iter(lambda: stream.readline(LONGEST_LINE), ""), start=1):
                 if len(line) == LONGEST_LINE:
                     raise KnowprobeError(f"{file}, line {number}: longer than {LONGEST_LINE:,} characters.")
-                if line := line.strip():
+                if (line := line.strip()) or blank:
                     lines.append((number, line))
     except UnicodeDecodeError as error:
         raise KnowprobeError(f"{file} is not UTF-8. Save it as UTF-8, or fetch it again.") from error
     except OSError as error:
-        raise KnowprobeError(
-            f"Cannot read {file}: {error.strerror}. `knowprobe data fetch` gets it."
-        ) from error
+        raise KnowprobeError(f"Cannot read {file}: {error.strerror}. {remedy}") from error
     return lines
 
 
 def read_jsonl(file: Path, row: type[R]) -> list[R]:
-    return [_parse(line, row, file, number) for number, line in read_lines(file)]
+    return [parse(line, row, file, number) for number, line in read_lines(file)]
 
 
 def read_json(file: Path, content: type[R]) -> R:
-    return _parse("\n".join(line for _, line in read_lines(file)), content, file, None)
+    return parse("\n".join(line for _, line in read_lines(file)), content, file, None)
 
 
-def _parse(text: str, schema: type[R], file: Path, line: int | None) -> R:
+def parse(text: str, schema: type[R], file: Path, line: int | None) -> R:
     try:
         return schema.model_validate_json(text)
     except ValidationError as error:

@@ -12,25 +12,34 @@ InnerPath = Annotated[str, StringConstraints(pattern=INNER_PATH)]
 
 
 class Source(BaseModel):
-    """A pinned download: one file, or a zip or tar archive."""
+    """A pinned download, which is one file or a zip or tar archive; or files that users fetch by hand."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     url: str
-    sha256: Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
+    sha256: Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")] | None = None
+    by_hand: str | None = None
+    """What to do at the address, where no program can fetch the files."""
+    optional: bool = False
+    """Whether a user's own folder may lack it, since not every run reads it."""
     into: InnerPath
     """The file's path, or the folder to unpack into, below the data folder."""
     members: re.Pattern[str] | None = None
     """Which files of an archive are used. The pattern's groups, joined by `/`, give the path below `into`."""
     folders: tuple[InnerPath, ...] = ()
     """The folders that an archive makes below `into`, which other sources may share."""
+    files: tuple[InnerPath, ...] = ()
+    """The same for files that lie directly below `into`."""
     pins: Literal["download", "members"] = "download"
     """What `sha256` is the digest of. GitHub builds its archives afresh, so only their members are stable."""
 
     @model_validator(mode="after")
     def _whole_archive(self) -> Self:
-        if bool(self.members) != bool(self.folders) or (self.pins == "members" and not self.members):
-            raise ValueError("an archive needs both members and folders")
+        if bool(self.sha256) == bool(self.by_hand):
+            raise ValueError("a source needs either sha256 or by_hand")
+        several = bool(self.members or self.by_hand)
+        if several != bool(self.folders or self.files) or (self.pins == "members" and not self.members):
+            raise ValueError("an archive needs members, and its folders or files")
         return self
 
     @property
@@ -40,4 +49,4 @@ class Source(BaseModel):
     @property
     def paths(self) -> tuple[str, ...]:
         """The file or folders that this source provides, below the data folder."""
-        return tuple(f"{self.into}/{folder}" for folder in self.folders) or (self.into,)
+        return tuple(f"{self.into}/{path}" for path in (*self.folders, *self.files)) or (self.into,)

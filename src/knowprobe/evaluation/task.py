@@ -12,12 +12,13 @@ import pyarrow as pa
 from knowprobe.data.facts import Dataset, Fact
 from knowprobe.evaluation.protocol import Protocol
 from knowprobe.hashing import digest
-from knowprobe.kinds.kind import Row
+from knowprobe.kinds.kind import Kind, Row
 from knowprobe.metrics.subset import seeded_subset
 from knowprobe.requests import Answer, Request, Skipped, shown
 from knowprobe.results.record import Subset
 
 _COLUMNS = dict.fromkeys(("id", "item", "group", "prompt", "gold", "prediction", "skipped"), pa.string())
+_SETTINGS = {"finetuned": "fine-tuned", "as_is": "fine-tuned", "frozen": "frozen"}
 
 
 @dataclass(frozen=True)
@@ -30,10 +31,14 @@ class Task:
     @classmethod
     def of(cls, protocol: Protocol, dataset: Dataset) -> Self:
         options = cache(digest)  # A relation's facts share theirs.
+        examples = {id(it): it for fact in dataset.facts for option in fact.support for it in option}
+        solved = {key: _example(it) for key, it in examples.items()}  # Episodes share theirs.
         items = {
             digest(
                 *(fact.group, fact.subject, fact.answer, protocol.kind.prompts(fact), fact.prompts[0]),
                 *(options(fact.options), fact.gold, fact.also_true, fact.copy),
+                *_annotations(fact),
+                *([solved[id(it)] for it in option] for option in fact.support),
             ): fact
             for fact in dataset.facts
         }
@@ -44,13 +49,24 @@ class Task:
         return self.protocol.definition.name
 
     @cached_property
+    def kind(self) -> Kind:
+        return self.protocol.kind.on(self.dataset)
+
+    @cached_property
     def protocol_hash(self) -> str:
         definition, words = (
             self.protocol.definition,
             self.dataset.vocabulary and sorted(self.dataset.vocabulary.words),
         )
+        # What else decides a row: the method, the data that it learns from, and the kind's view of the split.
+        rest = [
+            definition.method if definition.method != "prompted" else None,
+            *([_example(fact) for fact in part] for part in (self.dataset.train, self.dataset.held_out)),
+            self.protocol.kind.context(self.dataset),
+        ]
         return digest(
-            definition.kind, self.protocol.kind.version, self.protocol.options, definition.filter, words
+            *(definition.kind, self.protocol.kind.version, self.protocol.options, definition.filter, words),
+            *(rest if any(rest) else ()),
         )
 
     @cached_property
@@ -59,7 +75,11 @@ class Task:
 
     @property
     def schema(self) -> pa.Schema:
-        return pa.schema({**_COLUMNS, "correct": pa.bool_(), **self.protocol.kind.columns})
+        return self._schema(seeded=self.protocol.definition.method == "finetuned")
+
+    def _schema(self, *, seeded: bool) -> pa.Schema:
+        seed = {"seed": pa.int64()} if seeded else {}
+        return pa.schema({**_COLUMNS, **seed, "correct": pa.bool_(), **self.protocol.kind.columns})
 
     def select(self, subset: Subset) -> list[str]:
         """The ids of the subset's items, in the data's order."""
@@ -79,7 +99,8 @@ class Task:
             "signature": self.signature,
             "protocol": self.protocol_hash,
             "kind": definition.kind,
-            "setting": "few-shot" if self.protocol.options.get("shots") else "zero-shot",
+            "setting": _SETTINGS.get(definition.method)
+            or ("few-shot" if self.protocol.options.get("shots") else "zero-shot"),
             "options": self.protocol.changes,
             "main": definition.main,
             "total": len(self.items),
@@ -95,6 +116,11 @@ class Task:
             if found != expected
             else []
         )
+        rows, trained = self.protocol.definition.rows, self.dataset.train_rows
+        if trained is not None and isinstance(rows, dict) and trained != rows["train"]:
+            reasons.append(
+                f"the training set has {trained:,} rows, where the benchmark has {rows['train']:,}"
+            )
         if count < len(self.items):
             if subset.groups:
                 reasons.append(f"only {', '.join(subset.groups)}")
@@ -107,8 +133,9 @@ class Task:
     def requests(self, item: str) -> tuple[Request, ...]:
         return self.protocol.kind.requests(self.items[item], self.dataset)
 
-    def rows(self, answered: Iterable[tuple[str, Sequence[Answer]]]) -> pa.Table:
-        kind = self.protocol.kind
+    def rows(self, answered: Iterable[tuple[str, Sequence[Answer]]], *, seed: int | None = None) -> pa.Table:
+        """The rows of each seed of a tuned model have the same `item` and their own `id`."""
+        kind = self.kind
         rows = []
         for item, answers in answered:
             fact = self.items[item]
@@ -118,16 +145,22 @@ class Task:
             if reason := reason or kind.unscorable(fact):
                 outcomes = [{key: row.get(key) for key in ("prediction", "scores")} for row in outcomes]
             for index, (prompt, outcome) in enumerate(zip(prompts, outcomes, strict=True)):
+                key = digest(item, index) if len(prompts) > 1 else item
                 row = {
-                    "id": digest(item, index) if len(prompts) > 1 else item,
+                    "id": key if seed is None else digest(key, "seed", seed),
+                    "seed": seed,
                     "item": item,
                     "group": fact.group,
                 }
                 rows.append(row | {"prompt": shown(prompt), "gold": fact.answer, "skipped": reason} | outcome)
-        return pa.Table.from_pylist(rows, self.schema)
+        return pa.Table.from_pylist(rows, self.schema if seed is None else self._schema(seeded=True))
 
     def with_baselines(self, rows: pa.Table) -> pa.Table:
-        """What guessing would score on each row. It depends on the other items, so it is never reused."""
+        """The rows with what is never reused: the kind's extras, and what guessing would score on each row.
+
+        The first depend on the machine, and the second on the other items.
+        """
+        rows = self._with_extras(rows)
         if self.protocol.metrics[self.protocol.definition.main].columns != ("correct",):
             return rows
 
@@ -143,3 +176,25 @@ class Task:
         chance = pa.array([1 / len(fact.options or words) for fact in facts], pa.float64())
         majority = pa.array([choice(fact) == commonest[fact.group] for fact in facts], pa.bool_())
         return rows.append_column("chance", chance).append_column("majority", majority)
+
+    def _with_extras(self, rows: pa.Table) -> pa.Table:
+        if not self.kind.extra_columns or not rows["skipped"].null_count:
+            return rows
+        scored = rows.filter(rows["skipped"].is_null())
+        facts = [self.items[item] for item in scored["item"].to_pylist()]
+        for name, values in self.kind.extras(facts, scored["prediction"].to_pylist()).items():
+            found = dict(zip(scored["id"].to_pylist(), values, strict=True))
+            column = pa.array(map(found.get, rows["id"].to_pylist()), self.kind.extra_columns[name])
+            rows = rows.append_column(name, column)
+        return rows
+
+
+def _annotations(fact: Fact) -> tuple[object, ...]:
+    """Nothing for a fact that has none, so that its id is that of its other fields."""
+    mentions = [(mention.start, mention.end, mention.entity) for mention in fact.mentions]
+    return (mentions, fact.labels, fact.references) if mentions or fact.references else ()
+
+
+def _example(fact: Fact) -> str:
+    """The hash of a fact that a model learns from."""
+    return digest(fact.prompts, fact.options, fact.gold, *_annotations(fact))

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import pyarrow as pa
 from pydantic import BaseModel, ConfigDict
@@ -23,10 +23,24 @@ class Kind(BaseModel):
     """Raised by every fix that changes a score, so that results from before it are not compared with later ones."""
     columns: ClassVar[Mapping[str, pa.DataType]]
     """Those of its rows, besides the columns that every row has."""
+    extra_columns: ClassVar[Mapping[str, pa.DataType]] = {}
+    """Those that `extras` may add."""
 
     @property
     @abstractmethod
     def metrics(self) -> dict[str, Metric]: ...
+
+    def on(self, dataset: Dataset) -> Self:
+        """The kind, knowing what its rows need of the whole dataset. `rows` and `consistent` are asked of this."""
+        return self
+
+    def context(self, dataset: Dataset) -> object:
+        """What `on` takes from the dataset, for the protocol's hash."""
+        return None
+
+    def extras(self, facts: Sequence[Fact], predictions: Sequence[str]) -> dict[str, list[Any]]:
+        """The columns of metrics that not every machine can compute. They are no part of the protocol."""
+        return {}
 
     def prompts(self, fact: Fact) -> tuple[str, ...]:
         """The prompt of each of the fact's rows."""

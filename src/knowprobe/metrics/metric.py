@@ -9,19 +9,74 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Average = Literal["items", "groups"]
+# A count that resampling has taken away may leave a rounding error.
+_NOTHING = 1e-9
 
 
 def _mean(sums: Floats) -> Floats:
     return sums[..., 0] / sums[..., -1]
 
 
+def _divide(above: Floats, below: Floats) -> Floats:
+    """Nothing out of nothing is 0."""
+    return np.divide(above, below, out=np.zeros(np.shape(above)), where=below > _NOTHING)
+
+
+def _ratio(sums: Floats) -> Floats:
+    return _divide(sums[..., 0], sums[..., 1])
+
+
 def _f1(sums: Floats) -> Floats:
     """From the counts of hits, of predicted labels and of gold labels."""
-    return 2 * sums[..., 0] / np.maximum(sums[..., 1] + sums[..., 2], np.finfo(float).tiny)
+    return _divide(2 * sums[..., 0], sums[..., 1] + sums[..., 2])
+
+
+def _harmonic(sums: Floats) -> Floats:
+    """Of two columns' means."""
+    return _divide(2 * sums[..., 0] * sums[..., 1], sums[..., 0] + sums[..., 1]) / sums[..., -1]
+
+
+def _over_classes(formula: Callable[[Floats], Floats]) -> Callable[[Floats], Floats]:
+    """The formula's mean over the classes that have a gold label.
+
+    The columns are three lists, with each class's hits, predicted labels and gold labels.
+    """
+
+    def mean(sums: Floats) -> Floats:
+        counts = sums[..., :-1].reshape(*sums.shape[:-1], 3, -1).swapaxes(-1, -2)
+        occurs = counts[..., -1] > _NOTHING
+        return _divide((formula(counts) * occurs).sum(axis=-1), occurs.sum(axis=-1))
+
+    return mean
+
+
+def _bleu(sums: Floats) -> Floats:
+    """From the matches of each order, the n-grams of each order, and the closest references' length."""
+    orders = (sums.shape[-1] - 2) // 2
+    precisions = _divide(sums[..., :orders], sums[..., orders : 2 * orders])
+    brevity = np.exp(np.minimum(0, 1 - _divide(sums[..., -2], sums[..., orders])))
+    return np.asarray(brevity * np.maximum(precisions, 0).prod(axis=-1) ** (1 / orders))
+
+
+def _meteor(sums: Floats) -> Floats:
+    """METEOR 1.5 for English, from the statistics that `knowprobe.metrics.meteor` describes."""
+    precision, recall, broken = (_ratio(sums[..., start:]) for start in (0, 2, 4))
+    mean = _divide(precision * recall, 0.85 * precision + 0.15 * recall)
+    return np.asarray(mean * (1 - 0.6 * np.maximum(broken, 0) ** 0.2))
 
 
 # A formula reads sums[..., column]; the last column counts the rows.
-FORMULAS: dict[str, Callable[[Floats], Floats]] = {"mean": _mean, "f1": _f1}
+FORMULAS: dict[str, Callable[[Floats], Floats]] = {
+    "mean": _mean,
+    "ratio": _ratio,
+    "f1": _f1,
+    "harmonic": _harmonic,
+    "class_precision": _over_classes(_ratio),
+    "class_recall": _over_classes(lambda counts: _ratio(counts[..., ::2])),
+    "class_f1": _over_classes(_f1),
+    "bleu": _bleu,
+    "meteor": _meteor,
+}
 
 
 @dataclass(frozen=True)
@@ -29,6 +84,7 @@ class Metric:
     """How a score follows from rows. Run folders store this, so they are read without any definition."""
 
     columns: tuple[str, ...]
+    """A column of lists, all of one length, stands for as many columns."""
     formula: str = "mean"
     average: Average = "items"
     better: Literal["higher", "lower"] = "higher"

@@ -32,7 +32,7 @@ class Sample:
         )
         coded = rows["group"].combine_chunks().dictionary_encode()
         names, order = np.unique(np.array(coded.dictionary.to_pylist(), dtype=object), return_inverse=True)
-        columns = [_numpy(rows[name].cast(pa.float64()).combine_chunks()) for name in metric.columns]
+        columns = [_floats(rows[name].combine_chunks()) for name in metric.columns]
         values = _add_up(item_of_row, np.column_stack([*columns, np.ones(len(rows))]), len(items))
         return cls(items, order[_numpy(coded.indices)[first]], tuple(names), values)
 
@@ -59,6 +59,13 @@ class Sample:
 def as_numbers(ids: pa.ChunkedArray) -> NDArray[np.uint64]:
     """Ids of 16 hexadecimal digits as integers, which sort and join far faster. `f"{n:016x}"` undoes it."""
     return np.frombuffer(bytes.fromhex("".join(ids.to_pylist())), dtype=">u8").astype(np.uint64)
+
+
+def _floats(column: pa.Array) -> Floats:
+    """[row], or [row, place] for a column of lists that all have one length."""
+    if column.type.num_fields and len(column):
+        return _floats(column.flatten()).reshape(len(column), -1)
+    return _numpy(column.cast(pa.float64())) if len(column) else np.zeros(0)
 
 
 def _numpy(array: pa.Array) -> NDArray[Any]:

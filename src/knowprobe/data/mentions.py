@@ -1,0 +1,107 @@
+"""What the readers of sentences with mentions have in common."""
+
+import re
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from knowprobe.data.facts import Dataset, Fact
+from knowprobe.errors import KnowprobeError
+from knowprobe.requests import Mention
+
+_BRACKETS = {"-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]", "-LCB-": "{", "-RCB-": "}"}
+_BRACKET = re.compile("|".join(_BRACKETS))
+# How much shorter a bracket is than its token.
+_SHORTER = 4
+
+
+def labelled(
+    where: str, text: str, mentions: Sequence[Mention], labels: Iterable[str], source_id: str | None = None
+) -> Fact:
+    """The sentence as a fact, with brackets for the Penn Treebank's tokens such as -LRB-."""
+    for mention in mentions:
+        if not (0 <= mention.start < mention.end <= len(text) and text[mention.start : mention.end].strip()):
+            raise KnowprobeError(
+                f"{where}: there is no mention from character {mention.start} to {mention.end} of its "
+                f"{len(text)}. Mend the row, or fetch the file again."
+            )
+    if ends := [bracket.end() for bracket in _BRACKET.finditer(text)]:
+
+        def moved(offset: int, inside: int) -> int:
+            before = bisect_right(ends, offset)
+            if before < len(ends) and offset >= ends[before] - _SHORTER:
+                offset = ends[before] - _SHORTER - 1 + inside
+            return offset - _SHORTER * before
+
+        mentions = [replace(it, start=moved(it.start, 0), end=moved(it.end, 1)) for it in mentions]
+        text = _BRACKET.sub(lambda bracket: _BRACKETS[bracket[0]], text)
+    gold = tuple(sorted(set(labels)))
+    return Fact(
+        "all",
+        text[mentions[0].start : mentions[0].end],
+        ", ".join(gold),
+        (text,),
+        mentions=tuple(mentions),
+        labels=gold,
+        source_id=source_id,
+    )
+
+
+def of_tokens(where: str, tokens: Sequence[str], first: int, last: int, entity: str | None = None) -> Mention:
+    """The mention from the first token to the last, inclusive, once spaces join the tokens."""
+    if not 0 <= first <= last < len(tokens):
+        raise KnowprobeError(
+            f"{where}: there is no mention from token {first} to {last} of its {len(tokens)}. "
+            "Mend the row, or fetch the file again."
+        )
+    start = sum(map(len, tokens[:first])) + first
+    return Mention(start, start + len(" ".join(tokens[first : last + 1])), wikidata(entity))
+
+
+def wikidata(entity: str | None) -> str | None:
+    return entity if entity and re.fullmatch(r"Q\d+", entity) else None
+
+
+def numbered(facts: Iterable[Fact]) -> list[Fact]:
+    """The facts with each repetition as an item of its own, as the published scores count them."""
+    seen: Counter[object] = Counter()
+    result = []
+    for fact in facts:
+        content = fact.prompts, fact.mentions, fact.answer, fact.options
+        result.append(replace(fact, copy=seen[content]) if seen[content] else fact)
+        seen[content] += 1
+    return result
+
+
+def only_known(file: Path, facts: list[Fact], classes: Sequence[str]) -> list[Fact]:
+    if strange := {label for fact in facts for label in fact.labels} - set(classes):
+        raise KnowprobeError(
+            f"{file} has the label '{min(strange)}', which is not among the benchmark's {len(classes)}. "
+            "Use the file as its makers released it."
+        )
+    return facts
+
+
+def splits(
+    read: Callable[[str], list[Fact]],
+    split: str,
+    training: bool,
+    classes: Sequence[str] = (),
+    *,
+    has_dev: bool = True,
+) -> Dataset:
+    """The reported split, and those to tune on. The development set is held out unless it is the one reported."""
+    facts = numbered(read(split))
+    train = read("train") if training else []
+    held_out = numbered(read("dev")) if training and has_dev and split != "dev" else []
+    found = {label for part in (facts, train, held_out) for fact in part for label in fact.labels}
+    return Dataset(
+        facts,
+        len(facts),
+        classes=tuple(sorted(found.union(classes))),
+        train=train,
+        train_rows=len(train) if training else None,
+        held_out=held_out,
+    )

@@ -1,0 +1,39 @@
+title: CommonGen
+licence: MIT
+citation: "Lin et al. 2020, CommonGen: A Constrained Text Generation Challenge for Generative Commonsense Reasoning"
+homepage: https://github.com/INK-USC/CommonGen
+republish: true
+sources: [commongen]
+reader: commongen
+rows: {train: 67389, dev: 993, test: 1497}
+kind: generation
+main: cider
+variants:
+  prompted:
+    summary: An everyday sentence with three to five given concepts
+    default: true
+    options:
+      split: dev
+      instruction: "Write a sentence with these words: {concepts}."
+      cue: "\nSentence:"
+      beams: 1
+      most_tokens: 32
+      chat: false
+  finetuned:
+    summary: The same after fine-tuning
+    method: finetuned
+    fixed: {training: true}
+    options:
+      split: dev
+      instruction: "generate a sentence with: {words}"
+      cue: " ="
+      beams: 5
+      most_tokens: 32
+      epochs: 5
+      lr: [5.0e-5]
+      batch: 32
+      warmup: 0.1
+      max_length: 64
+      seeds: 3
+      seed: 0
+      train_limit: null
