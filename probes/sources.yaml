@@ -105,12 +105,14 @@ open_entity: &open_entity
 open_entity_training:
   <<: *open_entity
   files: [train.json, dev.json]
+  training: true
 
 figer_training:
   url: *ernie
   by_hand: download ERNIE's data.tar.gz. Put the files of its data/FIGER
   into: figer
   files: [train.json, dev.json]
+  training: true
 
 fewrel: &fewrel
   url: *ernie
@@ -121,6 +123,7 @@ fewrel: &fewrel
 fewrel_training:
   <<: *fewrel
   files: [train.json, dev.json]
+  training: true
 
 tacred: &tacred
   url: https://catalog.ldc.upenn.edu/LDC2018T24
@@ -131,3 +134,4 @@ tacred: &tacred
 tacred_training:
   <<: *tacred
   files: [train.json, dev.json]
+  training: true

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from knowprobe import __version__
-from knowprobe.cli import data, inspecting, judging, run, site
+from knowprobe.cli import data, inspecting, judging, run, site, submitting
 from knowprobe.cli.console import err
 from knowprobe.errors import KnowprobeError
 
@@ -20,6 +20,8 @@ app = typer.Typer(
 )
 for command in (run.run, run.ask, inspecting.tasks, inspecting.items):
     app.command(rich_help_panel="Measure")(command)
+app.command(rich_help_panel="Measure")(submitting.prompts)
+app.command(rich_help_panel="Measure")(submitting.score)
 app.add_typer(data.app, name="data", rich_help_panel="Measure")
 for command in (judging.compare, judging.gate, inspecting.verify, site.leaderboard, judging.export):
     app.command(rich_help_panel="Judge and publish")(command)

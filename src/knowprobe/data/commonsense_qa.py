@@ -59,7 +59,7 @@ def read_commonsense_qa(
 def read_splits(
     folder: Path, *, split: Literal["dev", "test", "inhouse"] = "dev", training: bool = False
 ) -> Dataset:
-    """For tuned models. The in-house split trains on the listed questions of train, and reports the others."""
+    """For tuned models. The in-house split trains on some questions of train, and reports the others."""
     train = _read(folder, "train") if training or split == "inhouse" else []
     train_rows = len(train)
     if split == "inhouse":

@@ -32,7 +32,7 @@ class Fact:
     support: tuple[tuple["Fact", ...], ...] = ()
     """In a few-shot episode, the solved examples of each option."""
     source_id: str | None = None
-    """What the benchmark's own files call the item. It is no part of the item's content, and so not of its id."""
+    """What the benchmark's own files call the item. It is not content, so it is no part of the id."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Dataset:
     train_rows: int | None = None
     """What `rows` is to the reported split, if the training set was read."""
     held_out: list[Fact] = field(default_factory=list)
-    """A labelled split that is neither trained on nor reported, by which an epoch or a rate may be chosen."""
+    """A labelled split, neither trained on nor reported, by which an epoch or a rate may be chosen."""
 
 
 def prompt_from(template: str, subject: str) -> str:

@@ -12,7 +12,7 @@ LONGEST_LINE = 2**26
 
 
 class Row(BaseModel):
-    """The fields of a row that are used. Others are ignored, and a number where text belongs is read as text."""
+    """The fields of a row that are used. Others are ignored, and a number in place of text is text."""
 
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
 

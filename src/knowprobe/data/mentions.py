@@ -92,7 +92,7 @@ def splits(
     *,
     has_dev: bool = True,
 ) -> Dataset:
-    """The reported split, and those to tune on. The development set is held out unless it is the one reported."""
+    """The reported split, and those to tune on. Dev is held out, unless it is the one reported."""
     facts = numbered(read(split))
     train = read("train") if training else []
     held_out = numbered(read("dev")) if training and has_dev and split != "dev" else []

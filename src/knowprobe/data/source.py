@@ -20,6 +20,8 @@ class Source(BaseModel):
     sha256: Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")] | None = None
     by_hand: str | None = None
     """What to do at the address, where no program can fetch the files."""
+    training: bool = False
+    """Whether only training reads it."""
     optional: bool = False
     """Whether a user's own folder may lack it, since not every run reads it."""
     into: InnerPath

@@ -13,6 +13,7 @@ from knowprobe.data.facts import Dataset, Fact
 from knowprobe.evaluation.protocol import Protocol
 from knowprobe.hashing import digest
 from knowprobe.kinds.kind import Kind, Row
+from knowprobe.metrics.metric import Metric
 from knowprobe.metrics.subset import seeded_subset
 from knowprobe.requests import Answer, Request, Skipped, shown
 from knowprobe.results.record import Subset
@@ -145,7 +146,7 @@ class Task:
             if reason := reason or kind.unscorable(fact):
                 outcomes = [{key: row.get(key) for key in ("prediction", "scores")} for row in outcomes]
             for index, (prompt, outcome) in enumerate(zip(prompts, outcomes, strict=True)):
-                key = digest(item, index) if len(prompts) > 1 else item
+                key = part_id(item, index, len(prompts))
                 row = {
                     "id": key if seed is None else digest(key, "seed", seed),
                     "seed": seed,
@@ -154,6 +155,13 @@ class Task:
                 }
                 rows.append(row | {"prompt": shown(prompt), "gold": fact.answer, "skipped": reason} | outcome)
         return pa.Table.from_pylist(rows, self.schema if seed is None else self._schema(seeded=True))
+
+    def metrics_of(self, rows: pa.Table) -> dict[str, Metric]:
+        """The metrics that these rows can give, wherever they were made. Submitted ones may lack some."""
+        scored = rows.filter(rows["skipped"].is_null())
+        whole = {name for name in scored.column_names if not scored[name].null_count}
+        metrics = {**self.protocol.metrics, **self.kind.extra_metrics}
+        return {name: metric for name, metric in metrics.items() if whole.issuperset(metric.columns)}
 
     def with_baselines(self, rows: pa.Table) -> pa.Table:
         """The rows with what is never reused: the kind's extras, and what guessing would score on each row.
@@ -187,6 +195,11 @@ class Task:
             column = pa.array(map(found.get, rows["id"].to_pylist()), self.kind.extra_columns[name])
             rows = rows.append_column(name, column)
         return rows
+
+
+def part_id(item: str, index: int, count: int) -> str:
+    """The id of one of an item's rows or prompts."""
+    return digest(item, index) if count > 1 else item
 
 
 def _annotations(fact: Fact) -> tuple[object, ...]:

@@ -13,10 +13,11 @@ from knowprobe.errors import KnowprobeError
 from knowprobe.evaluation.planning import data_folder, make_task
 from knowprobe.evaluation.progress import Reporter
 from knowprobe.evaluation.protocol import protocols
+from knowprobe.evaluation.submissions import without_training
 from knowprobe.evaluation.task import Task
 from knowprobe.requests import Skipped
-from knowprobe.results.record import TaskRecord
-from knowprobe.results.run import TEXT_COLUMNS, Run, load
+from knowprobe.results.record import SUBMITTED, TaskRecord
+from knowprobe.results.run import Run, load
 from knowprobe.results.summary import summarize
 
 # Another numpy may draw other resamples. An interval's end may move by this share of its width.
@@ -39,52 +40,72 @@ def _faults(run: Run, name: str, data_dir: Path | None) -> Iterator[str]:
         yield "no definition has this name, so its items cannot be checked"
         return
     (protocol,) = protocols([definitions()[name]], result.options)
-    task = make_task(protocol, protocol.read(data_dir), Reporter())
+    task = None
+    if result.precision == SUBMITTED:
+        task = make_task(protocol, without_training(protocol).read(data_dir), Reporter())
+    if not task or (protocol.arguments.get("training") and task.protocol_hash != result.protocol):
+        task = make_task(protocol, protocol.read(data_dir), Reporter())
     if result.protocol != task.protocol_hash:
         yield "it was scored under another protocol, or by another version of it"
     elif result.signature != task.signature:
         yield "it was scored on other data"
-    elif faults := list(_row_faults(task, result, rows)):
+    elif faults := list(_row_faults(task, result, run.items(name))):
         yield from faults
     else:
         yield from _record_faults(task, result, rows)
 
 
 def _row_faults(task: Task, result: TaskRecord, rows: pa.Table) -> Iterator[str]:
-    blank = task.with_baselines(task.rows(())).drop_columns(list(TEXT_COLUMNS))
-    if [(field.name, field.type) for field in rows.schema] != [
-        (field.name, field.type) for field in blank.schema
-    ]:
+    kind, submitted = task.kind, result.precision == SUBMITTED
+    blank = task.with_baselines(task.rows(()))
+    extra = [(name, type_) for name, type_ in kind.extra_columns.items() if name in rows.column_names]
+    if {(field.name, field.type) for field in rows.schema} != {
+        *((field.name, field.type) for field in blank.schema),
+        *extra,
+    }:
         yield "its rows have other columns than the task gives"
         return
     present = set(rows["item"].to_pylist())
     named = result.subset.limit or result.subset.groups
     items = task.select(result.subset) if named else [item for item in task.items if item in present]
-    expected = task.with_baselines(task.rows((item, [Skipped("-")]) for item in items))
+    seeded = "seed" in rows.column_names
+    seeds = set(rows["seed"].to_pylist()) if seeded else {None}
+    if seeded and (
+        None in seeds or not seeds or (not submitted and len(seeds) != task.protocol.options["seeds"])
+    ):
+        yield "its rows are not those of the task's seeds"
+        return
+    unanswered = [(item, [Skipped("-")]) for item in items]
+    expected = task.with_baselines(pa.concat_tables(task.rows(unanswered, seed=seed) for seed in seeds))
     fixed = [
-        column for column in ("id", "item", "group", "chance", "majority") if column in blank.column_names
+        column
+        for column in ("id", "item", "seed", "group", "chance", "majority")
+        if column in blank.column_names
     ]
-    if not rows.select(fixed).equals(expected.select(fixed)):
+    if not rows.select(fixed).sort_by("id").equals(expected.select(fixed).sort_by("id")):
         yield "its rows are not the items of the data"
         return
 
-    kind, wrong = task.protocol.kind, 0
-    needed = {"correct", *(column for metric in kind.metrics.values() for column in metric.columns)}
-    needed |= {column for column in ("rank", "scores", "unknown") if column in kind.columns}
+    wrong = 0
+    main = {"correct", *kind.metrics[task.protocol.definition.main].columns}
+    needed = main | {column for metric in kind.metrics.values() for column in metric.columns}
+    needed |= {column for column in ("rank", "scores", "unknown", "labels") if column in kind.columns}
+    needed -= kind.extra_columns.keys()
     for row in rows.filter(rows["skipped"].is_null()).to_pylist():
         fact = task.items[row["item"]]
-        wrong += (
-            bool(kind.unscorable(fact))
-            or any(row[column] is None for column in needed)
-            or not kind.consistent(fact, row)
-        )
+        if unknown := {column for column in needed if row[column] is None}:
+            # A submitted answer may come without its rank or scores.
+            sound = submitted and not unknown & {*main, "labels"}
+        else:
+            sound = kind.consistent(fact, row)
+        wrong += bool(kind.unscorable(fact)) or not sound
     if wrong:
         yield f"the outcome of {wrong:,} rows contradicts their own ranks or scores"
 
 
 def _record_faults(task: Task, result: TaskRecord, rows: pa.Table) -> Iterator[str]:
     expected = task.description(result.subset, len(set(rows["item"].to_pylist()))) | summarize(
-        rows, task.protocol.metrics
+        rows, task.metrics_of(rows)
     )
     scores = expected.pop("metrics")
     for field, value in expected.items():

@@ -33,6 +33,7 @@ class Generation(Kind):
         "references": pa.int32(),
     }
     extra_columns: ClassVar = {"meteor": pa.list_(pa.float64())}
+    extra_metrics: ClassVar = {"meteor": meteor.METRIC}
     _cider: text.Cider
 
     @field_validator("instruction")
@@ -44,7 +45,7 @@ class Generation(Kind):
 
     @property
     def metrics(self) -> dict[str, Metric]:
-        return text.METRICS | ({"meteor": meteor.METRIC} if meteor.command() else {})
+        return text.METRICS | dict(self.extra_metrics if meteor.command() else {})
 
     def on(self, dataset: Dataset) -> Self:
         bound = self.model_copy()
@@ -83,7 +84,7 @@ class Generation(Kind):
         return {"meteor": meteor.statistics(predictions, [fact.references for fact in facts])}
 
     def consistent(self, fact: Fact, row: Row) -> bool:
-        """All of it follows from the text. Where that was left behind, this checks what any text would give."""
+        """The row follows from its text. If that was left behind, this checks what holds for any text."""
         if row.get("prediction") is not None:
             (expected,) = self.rows(fact, [Generated(row["prediction"])])
             return all(

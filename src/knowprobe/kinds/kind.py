@@ -20,18 +20,20 @@ class Kind(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     version: ClassVar[int] = 1
-    """Raised by every fix that changes a score, so that results from before it are not compared with later ones."""
+    """Raised by every fix that changes a score, so that earlier results are not compared with later ones."""
     columns: ClassVar[Mapping[str, pa.DataType]]
     """Those of its rows, besides the columns that every row has."""
     extra_columns: ClassVar[Mapping[str, pa.DataType]] = {}
     """Those that `extras` may add."""
+    extra_metrics: ClassVar[Mapping[str, Metric]] = {}
+    """Those of the extra columns. They are among `metrics` only where they can be computed."""
 
     @property
     @abstractmethod
     def metrics(self) -> dict[str, Metric]: ...
 
     def on(self, dataset: Dataset) -> Self:
-        """The kind, knowing what its rows need of the whole dataset. `rows` and `consistent` are asked of this."""
+        """The kind with what `rows` and `consistent` need to know of the whole dataset."""
         return self
 
     def context(self, dataset: Dataset) -> object:

@@ -13,7 +13,7 @@ from knowprobe.metrics.metric import Metric
 ORDERS = 4
 # The spread of CIDEr-D's penalty for a difference in length.
 _SIGMA = 6.0
-# Splits as spaCy's English rules do on plain sentences: n't and 's come off, and so does each punctuation mark.
+# Splits as spaCy's English rules do on plain sentences: n't, 's and each punctuation mark come off.
 _TOKEN = re.compile(
     r"\w+?(?=n['\u2019]t\b)|n['\u2019]t\b|\bcan(?=not\b)|(?<=\w)['\u2019](?:s|re|ve|ll|d|m)\b"
     r"|\d+(?:[.,:]\d+)+|\w+|\.{2,}|-{2,}|\S"
@@ -48,7 +48,7 @@ def _counted(text: str) -> tuple[Counter[Gram], ...]:
 
 
 def bleu(text: str, references: Sequence[str]) -> dict[str, list[int]]:
-    """For BLEU-n: the clipped matches of each order, the n-grams of each, and the closest reference's length."""
+    """For BLEU-n: each order's clipped matches, each order's n-grams, and the closest reference's length."""
     own, others = _counted(text), [_counted(reference) for reference in references]
     matches = [
         sum(min(count, max(other[order][gram] for other in others)) for gram, count in grams.items())

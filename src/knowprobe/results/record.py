@@ -9,6 +9,8 @@ from pydantic import BaseModel, ConfigDict, field_validator
 from knowprobe.metrics.metric import FORMULAS, Average, Metric
 
 FORMAT = 1
+# The family and the precision of predictions that were made elsewhere.
+SUBMITTED = "submitted"
 # A task's name is also a file's name, so it may not lead out of the folder.
 TASK_NAME = r"\w[\w.\-]*"
 
@@ -112,6 +114,8 @@ class RunRecord(_Record):
         """The shell command that reproduces one task."""
         result = self.tasks[task]
         words = ["knowprobe", "run", "--model", self.model.name, "--tasks", task]
+        if result.precision == SUBMITTED:
+            words = ["knowprobe", "score", "--task", task, "--predictions", "FILE", "--name", self.model.name]
         if self.model.revision:
             words += ["--revision", self.model.revision]
         if result.subset.groups:

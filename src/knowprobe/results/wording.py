@@ -1,6 +1,6 @@
 """How scores and coverage are put into words, the same in every table and page."""
 
-from knowprobe.results.record import TaskRecord
+from knowprobe.results.record import SUBMITTED, TaskRecord
 
 
 def number(value: float, share: bool = True, *, signed: bool = False, digits: int = 2) -> str:
@@ -16,6 +16,7 @@ def coverage(result: TaskRecord) -> str:
 def caveats(result: TaskRecord) -> list[str]:
     """What a reader has to be told wherever the task's score is shown."""
     return [
+        *(["submitted: the predictions were made elsewhere"] if result.precision == SUBMITTED else []),
         *(f"partial: {reason}" for reason in result.partial),
         *(f"{count:,} not scored: {reason}" for reason, count in result.skipped.items()),
         *(f"run with {key}={value}" for key, value in result.options.items()),
