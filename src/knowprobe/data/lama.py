@@ -50,7 +50,7 @@ class _Sentence(_Triple):
 
 
 def read_trex(folder: Path, *, negated: bool = False, typed: bool = False) -> Dataset:
-    """With `typed`, every fact, and its relation's objects as options. Else those in the common vocabulary."""
+    """With `typed`, every fact, with its relation's objects as options. Else those in the vocabulary."""
     relations = read_jsonl(folder / "lama" / "relations.jsonl", _Relation)
     files = {
         folder / "lama" / "TREx" / f"{row.relation}.jsonl": (

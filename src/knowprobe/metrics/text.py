@@ -143,11 +143,11 @@ def _stems(text: str) -> list[str]:
 
 @lru_cache(maxsize=2**16)
 def _stem(word: str) -> str:
-    return str(_porter().stemWord(word))
+    return str(_stemmer().stemWord(word))
 
 
 @cache
-def _porter() -> Any:
+def _stemmer() -> Any:
     import snowballstemmer
 
-    return snowballstemmer.stemmer("porter")
+    return snowballstemmer.stemmer("english")
