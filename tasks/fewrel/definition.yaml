@@ -17,7 +17,6 @@ variants:
     rows: {val_wiki: 11200, val_pubmed: 1000, val_semeval: 8851}
     kind: ranking
     method: episodes
-    fixed: {markers: ["#", "$"]}
     options: {split: val_wiki, ways: 5, shots: 1, episodes: 10000, seed: 0, max_length: 128}
     main: accuracy
   finetuned:

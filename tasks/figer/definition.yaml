@@ -17,7 +17,7 @@ variants:
   frozen:
     summary: The same from a linear probe of the unchanged model
     method: frozen
-    fixed: {training: true, at_least_one: true, markers: ["@"]}
+    fixed: {training: true, at_least_one: true}
     options: {split: test, max_length: 256, train_limit: null, seed: 0}
   as_is:
     summary: The same from the head that a checkpoint already has

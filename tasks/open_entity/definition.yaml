@@ -17,7 +17,7 @@ variants:
   frozen:
     summary: The same from a linear probe of the unchanged model
     method: frozen
-    fixed: {training: true, markers: ["@"]}
+    fixed: {training: true}
     options: {split: test, max_length: 128, train_limit: null, seed: 0}
   as_is:
     summary: The same from the head that a checkpoint already has

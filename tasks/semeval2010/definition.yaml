@@ -18,7 +18,7 @@ variants:
   frozen:
     summary: The same from a linear probe of the unchanged model
     method: frozen
-    fixed: {training: true, negative: Other, directions: true, markers: ["#", "$"]}
+    fixed: {training: true, negative: Other, directions: true}
     options: {max_length: 128, train_limit: null, seed: 0}
   as_is:
     summary: The same from the head that a checkpoint already has

@@ -58,11 +58,8 @@ def _faults(run: Run, name: str, data_dir: Path | None) -> Iterator[str]:
 def _row_faults(task: Task, result: TaskRecord, rows: pa.Table) -> Iterator[str]:
     kind, submitted = task.kind, result.precision == SUBMITTED
     blank = task.with_baselines(task.rows(()))
-    extra = [(name, type_) for name, type_ in kind.extra_columns.items() if name in rows.column_names]
-    if {(field.name, field.type) for field in rows.schema} != {
-        *((field.name, field.type) for field in blank.schema),
-        *extra,
-    }:
+    extra = {name: type_ for name, type_ in kind.extra_columns.items() if name in rows.column_names}
+    if {field.name: field.type for field in rows.schema} != {it.name: it.type for it in blank.schema} | extra:
         yield "its rows have other columns than the task gives"
         return
     present = set(rows["item"].to_pylist())
