@@ -22,11 +22,10 @@ variants:
   finetuned:
     summary: ERNIE's supervised split with 80 relations, after fine-tuning
     method: finetuned
-    fixed: {training: true, markers: ["#", "$"]}
-    options: {split: test, epochs: 10, lr: [2.0e-5], batch: 32, warmup: 0.1, max_length: 256, seeds: 3, seed: 0, train_limit: null}
+    fixed: {training: true}
+    options: {split: test, epochs: 10, lr: [2.0e-5], batch: 32, warmup: 0.1, max_length: 256, seeds: 3, seed: 0, train_limit: null, markers: ["#", "$"]}
   as_is:
     summary: The same from the head that a checkpoint already has
     method: as_is
     sources: [fewrel]
-    fixed: {markers: ["#", "$"]}
-    options: {split: test, max_length: 256}
+    options: {split: test, max_length: 256, markers: ["#", "$"]}

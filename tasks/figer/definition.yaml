@@ -12,8 +12,8 @@ variants:
     summary: The fine-grained types of a mention, after fine-tuning
     default: true
     method: finetuned
-    fixed: {training: true, at_least_one: true, markers: ["@"]}
-    options: {split: test, epochs: 3, lr: [2.0e-5], batch: 32, warmup: 0.2, max_length: 256, seeds: 3, seed: 0, train_limit: null}
+    fixed: {training: true, at_least_one: true}
+    options: {split: test, epochs: 3, lr: [2.0e-5], batch: 32, warmup: 0.2, max_length: 256, seeds: 3, seed: 0, train_limit: null, markers: ["@"]}
   frozen:
     summary: The same from a linear probe of the unchanged model
     method: frozen
@@ -23,5 +23,5 @@ variants:
     summary: The same from the head that a checkpoint already has
     method: as_is
     sources: [figer_original]
-    fixed: {at_least_one: true, markers: ["@"]}
-    options: {split: test, max_length: 256}
+    fixed: {at_least_one: true}
+    options: {split: test, max_length: 256, markers: ["@"]}

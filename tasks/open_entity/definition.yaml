@@ -12,8 +12,8 @@ variants:
     summary: The general types of a mention, after fine-tuning
     default: true
     method: finetuned
-    fixed: {training: true, markers: ["@"]}
-    options: {split: test, epochs: 10, lr: [2.0e-5], batch: 16, warmup: 0.1, max_length: 128, seeds: 3, seed: 0, train_limit: null}
+    fixed: {training: true}
+    options: {split: test, epochs: 10, lr: [2.0e-5], batch: 16, warmup: 0.1, max_length: 128, seeds: 3, seed: 0, train_limit: null, markers: ["@"]}
   frozen:
     summary: The same from a linear probe of the unchanged model
     method: frozen
@@ -23,5 +23,4 @@ variants:
     summary: The same from the head that a checkpoint already has
     method: as_is
     sources: [open_entity]
-    fixed: {markers: ["@"]}
-    options: {split: test, max_length: 128}
+    options: {split: test, max_length: 128, markers: ["@"]}

@@ -13,8 +13,8 @@ variants:
     summary: The directed relation between two nouns, after fine-tuning
     default: true
     method: finetuned
-    fixed: {training: true, negative: Other, directions: true, markers: ["#", "$"]}
-    options: {epochs: 3, lr: [5.0e-5], batch: 32, warmup: 0.1, max_length: 128, seeds: 3, seed: 0, train_limit: null}
+    fixed: {training: true, negative: Other, directions: true}
+    options: {epochs: 3, lr: [5.0e-5], batch: 32, warmup: 0.1, max_length: 128, seeds: 3, seed: 0, train_limit: null, markers: ["#", "$"]}
   frozen:
     summary: The same from a linear probe of the unchanged model
     method: frozen
@@ -23,5 +23,5 @@ variants:
   as_is:
     summary: The same from the head that a checkpoint already has
     method: as_is
-    fixed: {negative: Other, directions: true, markers: ["#", "$"]}
-    options: {max_length: 128}
+    fixed: {negative: Other, directions: true}
+    options: {max_length: 128, markers: ["#", "$"]}
