@@ -88,11 +88,13 @@ fewrel_val_pubmed:
   url: https://raw.githubusercontent.com/thunlp/FewRel/278a2315d2138810a379cd8d5718914dc56e2582/data/val_pubmed.json
   sha256: fc0f13b534f6664fe0d8aec231d7590313bc6510d00dbc1b6746147f6a2b46e6
   into: fewrel/val_pubmed.json
+  optional: true
 
 fewrel_val_semeval:
   url: https://raw.githubusercontent.com/thunlp/FewRel/278a2315d2138810a379cd8d5718914dc56e2582/data/val_semeval.json
   sha256: fd79cf35481f6596c23b92cd3ded3265481f3027a4b78d99921104f8fe632eb5
   into: fewrel/val_semeval.json
+  optional: true
 
 # `by_hand` fills the gap in "Go to ADDRESS and ... in FOLDER."
 

@@ -12,7 +12,7 @@ variants:
   few_shot:
     summary: Which of N relations a sentence states, from K examples of each
     default: true
-    sources: {val_wiki: fewrel_val_wiki, val_pubmed: fewrel_val_pubmed, val_semeval: fewrel_val_semeval}
+    sources: [fewrel_val_wiki, fewrel_val_pubmed, fewrel_val_semeval]
     reader: fewrel_episodes
     rows: {val_wiki: 11200, val_pubmed: 1000, val_semeval: 8851}
     kind: ranking
