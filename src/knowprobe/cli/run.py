@@ -42,10 +42,13 @@ def run(
         list[str] | None,
         Option("--set", metavar="KEY=VALUE", help="Change a task's option. May be repeated."),
     ] = None,
-    seed: Annotated[int | None, Option(metavar="N", help="For tasks that draw examples.")] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="For tasks that draw examples or train.")] = None,
     overwrite: Annotated[
         bool, Option("--overwrite", help="Score afresh, and replace what the folder has.")
     ] = False,
+    save: Annotated[
+        Path | None, Option(metavar="DIR", help="Keep each fine-tuned model in a folder below this.")
+    ] = None,
     precision: Annotated[
         str, Option(metavar="auto|fp32|fp16|bf16", help="auto is fast, and gives the decisions of fp32.")
     ] = "auto",
@@ -87,6 +90,7 @@ def run(
         revision=revision,
         base_model=base_model,
         trust_remote_code=trust_remote_code,
+        save=save,
         quiet=quiet,
     )
     if as_json:

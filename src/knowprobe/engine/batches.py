@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
@@ -11,10 +12,20 @@ from knowprobe.engine.reads import Ints
 from knowprobe.errors import KnowprobeError
 
 
+def token_budget(device: torch.device) -> int:
+    # On a CPU, a batch whose activations stay in the cache is the fastest.
+    return 768 if device.type == "cpu" else 32768
+
+
 @dataclass
 class Batcher:
     tokens: float
     rows: int | None = None
+
+    @classmethod
+    def of(cls, tokens: int, batch_size: int | None) -> Self:
+        """A batch size that the user gives takes the budget's place."""
+        return cls(float("inf") if batch_size else tokens, batch_size)
 
     def run(self, widths: Ints, work: Callable[[Ints], None], *, padding: float = 0, extra: int = 0) -> None:
         """Call `work` with the indices of each batch, which it may be given again in halves.

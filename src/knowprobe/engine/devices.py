@@ -49,10 +49,15 @@ def fast_dtype(device: torch.device, stored: torch.dtype) -> torch.dtype | None:
     return torch.float16
 
 
+def training_dtype(device: torch.device) -> torch.dtype | None:
+    """bf16 where it pays. Gradients in fp16 would need scaling, so other devices train in fp32."""
+    return torch.bfloat16 if fast_dtype(device, torch.bfloat16) == torch.bfloat16 else None
+
+
 def describe(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    return f"CPU, {torch.get_num_threads()} threads" if device.type == "cpu" else device.type
+    return f"{torch.get_num_threads()}-thread CPU" if device.type == "cpu" else device.type
 
 
 def peak_memory(device: torch.device) -> int | None:

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from knowprobe.engine.batches import Batcher
+from knowprobe.engine.batches import Batcher, token_budget
 from knowprobe.engine.forward import Forward
 from knowprobe.engine.head import Head, LinearHead, StockHead
 from knowprobe.engine.layout import Layout, Sharing, lay_out
@@ -40,18 +40,15 @@ class Network:
         """`sample` is the token ids of any ordinary sentence, from which the checks make their inputs."""
         self.family, self._sample, self._context, self._first_segment = family, sample, context, first_segment
         self._forward = Forward(module, as_stored=as_stored)
-        self.device = self._forward.device
+        self.device, self.arithmetic = self._forward.device, self._forward.arithmetic
         self.tokens_run = 0
         self.on_batch: Callable[[float], None] = lambda share: None
         """Told after each batch what share of the present reads it held."""
         self._trees: dict[tuple[int, int], bool] = {}
 
         self._pass, self.head = self._choose_head()
-        on_cpu = self.device.type == "cpu"
-        # On a CPU, a batch whose activations stay in the cache is the fastest.
-        tokens = 768 if on_cpu else 32768
-        tokens = min(tokens, (2**26 if on_cpu else 2**30) // self.head.width)
-        self._batcher = Batcher(float("inf") if batch_size else tokens, batch_size)
+        most_logits = 2**26 if self.device.type == "cpu" else 2**30
+        self._batcher = Batcher.of(min(token_budget(self.device), most_logits // self.head.width), batch_size)
         if family == "causal":
             self._check_causal()
 

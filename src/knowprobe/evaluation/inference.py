@@ -7,14 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 
 from knowprobe.evaluation.ledger import Ledger
-from knowprobe.evaluation.progress import Reporter, duration
+from knowprobe.evaluation.progress import Forecast, Reporter
 from knowprobe.evaluation.schedule import Chunk, Entry, schedule
 from knowprobe.models.model import Job, Model
 from knowprobe.results.folder import Folder
-
-# Shorter work is done before its estimate is read.
-_WORTH_ESTIMATING = 20
-_LOG_EVERY = 120
 
 
 def infer(model: Model, ledgers: Sequence[Ledger], folder: Folder, reporter: Reporter) -> Iterator[Ledger]:
@@ -23,7 +19,7 @@ def infer(model: Model, ledgers: Sequence[Ledger], folder: Folder, reporter: Rep
     chunks = schedule(ledgers, model.load_of)
     jobs = _jobs(model, chunks, ahead=model.device.type != "cpu")
     left = Counter(entry.task for chunk in chunks for entry in chunk.entries)
-    forecast = _Forecast(sum(chunk.load for chunk in chunks), reporter)
+    forecast = Forecast(sum(chunk.load for chunk in chunks), reporter)
     for owner, its_chunks in groupby(chunks, lambda chunk: chunk.owner):
         own = list(its_chunks)
         load = sum(chunk.load for chunk in own)
@@ -32,9 +28,8 @@ def infer(model: Model, ledgers: Sequence[Ledger], folder: Folder, reporter: Rep
         with reporter.bar(", ".join(names), load) as advance:
             for chunk in own:
                 model.network.on_batch = _within(chunk, advance)
-                started = time.perf_counter()
                 answers = next(jobs)(guard)
-                forecast.add(chunk.load, time.perf_counter() - started)
+                forecast.add(chunk.load)
                 by_task: dict[int, list[Entry]] = defaultdict(list)
                 for entry in chunk.entries:
                     by_task[entry.task].append(entry)
@@ -90,22 +85,3 @@ class _Clock:
     def lap(self) -> float:
         before, self._last = self._last, time.perf_counter()
         return self._last - before
-
-
-class _Forecast:
-    """Says early how long the run will take, and again now and then, for those who read a log."""
-
-    def __init__(self, load: float, reporter: Reporter) -> None:
-        self._total, self._reporter = load, reporter
-        self._load = self._seconds = self._next = 0.0
-
-    def add(self, load: float, seconds: float) -> None:
-        self._load += load
-        self._seconds += seconds
-        remaining = (self._total - self._load) * self._seconds / max(self._load, 1e-9)
-        if self._seconds >= self._next and remaining > _WORTH_ESTIMATING:
-            advice = "" if self._next else " Ctrl-C keeps finished work; --limit N asks fewer items."
-            self._reporter.note(
-                f"{self._load / self._total:.0%} done, about {duration(remaining)} to go.{advice}"
-            )
-            self._next = self._seconds + _LOG_EVERY

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from knowprobe.errors import KnowprobeError
 from knowprobe.evaluation.task import Task
 from knowprobe.results.folder import Folder
-from knowprobe.results.record import Subset, TaskRecord
+from knowprobe.results.record import Subset, TaskRecord, Tuning, settings
 from knowprobe.results.run import STAMP, TEXT_COLUMNS, read_table, rows_file, stamp
 from knowprobe.results.summary import summarize
 
@@ -28,6 +28,7 @@ class Ledger:
     done: set[str] = field(default_factory=set)
     seconds: float = 0.0
     grown: bool = False
+    tuning: tuple[Tuning, ...] = ()
     _machine: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
@@ -44,7 +45,7 @@ class Ledger:
             rows = folder.stored(task.name, ledger.stamp)
             ledger._refuse_loss(folder, stored, reusable=rows is not None)
             if rows is not None:
-                ledger.earlier = stored
+                ledger.earlier, ledger.tuning = stored, stored.tuning
                 ledger._take(rows, stored.seconds)
                 ledger.grown = False
         for rows, seconds in folder.journal(task.name, ledger.stamp):
@@ -92,7 +93,7 @@ class Ledger:
         name, file = self.task.name, rows_file(folder.path, self.task.name)
         if stored.protocol != self.task.protocol_hash:
             before, now = (
-                " ".join(f"{k}={v}" for k, v in options.items()) or "the defaults"
+                " ".join(settings(options)) or "the defaults"
                 for options in (stored.options, self.task.protocol.changes)
             )
             why = (
@@ -131,6 +132,7 @@ class Ledger:
             group_labels={
                 group: label for group, label in task.dataset.labels.items() if group in summary["groups"]
             },
+            tuning=self.tuning,
             **summary,
             **self._machine,
         )

@@ -33,12 +33,14 @@ class Plan:
         named = split_names(tasks)
         return cls(protocols(resolve(named), options, seed), named, reporter)
 
-    def give_up(self, task: str, reason: str) -> None:
+    def give_up(self, reasons: Mapping[str, str]) -> None:
         """Refuse a task that was named in full. One that came with its family is noted, and the rest run."""
-        self.unavailable[task] = reason
-        if task in self.named or len(self.unavailable) == len(self.protocols):
-            raise Unavailable(f"Cannot run {task}: {reason}.")
-        self.reporter.note(f"Leaving out {task}: {reason}.")
+        self.unavailable |= reasons
+        for task, reason in reasons.items():
+            if task in self.named or len(self.unavailable) == len(self.protocols):
+                raise Unavailable(f"Cannot run {task}: {reason}.")
+        for task, reason in reasons.items():
+            self.reporter.note(f"Leaving out {task}: {reason}.")
 
     def tasks(self, data_dir: Path | None, subset: Subset, device: str | None) -> list[tuple[Task, Subset]]:
         """Each task that can be run, with the part of the subset that concerns it."""
@@ -47,7 +49,7 @@ class Plan:
         for group in subset.groups or ():
             if not any(group in own for own in groups):
                 raise unknown("group", group, sorted(set().union(*groups)))
-        tasks = []
+        tasks, empty = [], {}
         for (protocol, dataset), own in zip(datasets, groups, strict=True):
             name = protocol.definition.name
             chosen = subset.groups and tuple(sorted(own & set(subset.groups)))
@@ -61,7 +63,8 @@ class Plan:
             if task.select(Subset(groups=chosen)):
                 tasks.append((task, part))
             else:
-                self.give_up(name, "its data has no usable item")
+                empty[name] = "its data has no usable item"
+        self.give_up(empty)
         return tasks
 
 

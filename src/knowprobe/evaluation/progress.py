@@ -1,10 +1,14 @@
 """Notes and progress bars, on standard error."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+# Seconds: before a first estimate is worth anything, between estimates, and of work not worth one.
+_WARM_UP, _LOG_EVERY, _SHORT = 3, 120, 20
 
 
 class Reporter:
@@ -29,6 +33,22 @@ class Reporter:
         ) as bars:
             bar = bars.add_task(name, total=total)
             yield lambda amount: bars.advance(bar, amount)
+
+
+class Forecast:
+    """Says early how long the work will take, and again now and then, for those who read a log."""
+
+    def __init__(self, total: float, reporter: Reporter) -> None:
+        self._total, self._reporter = total, reporter
+        self._done, self._started, self._next = 0.0, time.perf_counter(), float(_WARM_UP)
+
+    def add(self, amount: float) -> None:
+        self._done += amount
+        seconds = time.perf_counter() - self._started
+        remaining = (self._total - self._done) * seconds / max(self._done, 1e-9)
+        if seconds >= self._next and remaining > _SHORT:
+            self._reporter.note(f"{self._done / self._total:.0%} done, about {duration(remaining)} to go.")
+            self._next = seconds + _LOG_EVERY
 
 
 def duration(seconds: float) -> str:

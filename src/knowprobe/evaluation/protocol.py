@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError, create_model
 
@@ -17,18 +17,22 @@ from knowprobe.errors import KnowprobeError, unknown
 from knowprobe.kinds.kind import Kind
 from knowprobe.kinds.registry import KINDS
 from knowprobe.metrics.metric import Metric
+from knowprobe.training.methods import METHODS, Method
+
+Schema = TypeVar("Schema", bound=BaseModel)
 
 
 @dataclass(frozen=True)
 class Protocol:
     definition: Definition
     kind: Kind
+    method: Method
     arguments: dict[str, Any]
     """The reader's."""
 
     @property
     def options(self) -> dict[str, Any]:
-        return self.arguments | self.kind.model_dump()
+        return self.arguments | self.kind.model_dump() | self.method.model_dump()
 
     @property
     def changes(self) -> dict[str, Any]:
@@ -49,7 +53,7 @@ class Protocol:
     @property
     def expected_rows(self) -> int:
         rows = self.definition.rows
-        return rows if isinstance(rows, int) else rows[self.arguments["split"]]
+        return rows if isinstance(rows, int) else rows[self.arguments.get("split", "test")]
 
     def read(self, data_dir: Path | None) -> Dataset:
         sources = self.definition.sources
@@ -84,16 +88,21 @@ def protocols(
 
 
 def _configure(definition: Definition, changes: dict[str, Any], seed: int | None) -> Protocol:
-    kind = KINDS[definition.kind]
+    schemas = _arguments(definition.reader), KINDS[definition.kind], METHODS[definition.method]
     given = definition.fixed | definition.options
     if seed is not None and "seed" in given:
         given["seed"] = seed
     given |= changes
+    if stray := given.keys() - {field for schema in schemas for field in schema.model_fields}:
+        raise KnowprobeError(
+            f"The definition of {definition.name} has an option that nothing takes: {min(stray)}."
+        )
+
+    def filled(schema: type[Schema]) -> Schema:
+        return schema(**{key: given[key] for key in given.keys() & schema.model_fields})
+
     try:
-        arguments = _arguments(definition.reader)(
-            **{key: given[key] for key in given.keys() - kind.model_fields}
-        ).model_dump()
-        configured = kind(**{key: given[key] for key in given.keys() & kind.model_fields})
+        arguments, kind, method = filled(schemas[0]).model_dump(), filled(schemas[1]), filled(schemas[2])
     except ValidationError as error:
         key = error.errors()[0]["loc"][0]
         expected = " or ".join(
@@ -107,7 +116,7 @@ def _configure(definition: Definition, changes: dict[str, Any], seed: int | None
     # A seed that draws nothing would only make equal runs incomparable.
     if arguments.get("shots") == 0:
         arguments["seed"] = definition.options["seed"]
-    return Protocol(definition, configured, arguments)
+    return Protocol(definition, kind, method, arguments)
 
 
 @cache

@@ -2,21 +2,18 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from importlib.metadata import version
-from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from knowprobe import __version__
 from knowprobe.catalog.lookup import split_names
-from knowprobe.errors import KnowprobeError, Unavailable, unknown
+from knowprobe.errors import KnowprobeError, unknown
 from knowprobe.evaluation.ledger import Ledger
 from knowprobe.evaluation.planning import Plan, data_folder
-from knowprobe.evaluation.progress import Reporter, duration
+from knowprobe.evaluation.progress import Reporter
 from knowprobe.models.checkpoint import Checkpoint, locate
-from knowprobe.results.folder import Folder, opened
-from knowprobe.results.record import ModelRecord, Subset
+from knowprobe.results.folder import opened
+from knowprobe.results.record import Subset
 from knowprobe.results.run import Run
 
 PRECISIONS = ("auto", "fp32", "fp16", "bf16")
@@ -39,6 +36,7 @@ def run(
     revision: str | None = None,
     base_model: str | None = None,
     trust_remote_code: bool = False,
+    save: str | PathLike[str] | None = None,
     quiet: bool = False,
 ) -> Run:
     """Score a model, given as a Hub id or a folder, and store the results in the run folder `output`.
@@ -54,6 +52,12 @@ def run(
     reporter = Reporter(quiet=quiet)
     plan = Plan.of(tasks, options or {}, seed, reporter)
     subset = Subset(limit=limit, groups=tuple(split_names(groups or ())) or None)
+    kept = Path(save).expanduser() if save else None
+    tuned = [
+        protocol.definition.name for protocol in plan.protocols if protocol.definition.method == "finetuned"
+    ]
+    if kept and not tuned:
+        raise KnowprobeError("--save keeps fine-tuned models, and none of these tasks fine-tunes.")
     checkpoint = locate(model, revision, base_model)
     if checkpoint.quantization:
         reporter.note(
@@ -71,10 +75,22 @@ def run(
         for ledger in ledgers:
             if reused := len(ledger.wanted) - len(ledger.missing):
                 reporter.note(f"{ledger.task.name}: reusing {reused:,} of {len(ledger.wanted):,} items.")
-        loading = {"device": device, "batch_size": batch_size, "trust_remote_code": trust_remote_code}
         stored = [ledger for ledger in ledgers if ledger.earlier and not ledger.missing]
+        if kept and (trained := [ledger.task.name for ledger in stored if ledger.task.name in tuned]):
+            raise KnowprobeError(
+                f"{folder.path} has {trained[0]} already, so there is no model to save. Add --overwrite to train again."
+            )
         if len(stored) < len(ledgers):
-            _score(checkpoint, loading, [ledger for ledger in ledgers if ledger not in stored], folder, plan)
+            reporter.note(f"Loading {checkpoint.name}")
+            from knowprobe.evaluation.working import work
+            from knowprobe.models.loading import load_model
+
+            loaded = load_model(
+                checkpoint, device=device, batch_size=batch_size, trust_remote_code=trust_remote_code
+            )
+            work(
+                loaded, checkpoint, [ledger for ledger in ledgers if ledger not in stored], folder, plan, kept
+            )
         for ledger in stored:
             ledger.close(folder)
         folder.note_unavailable(plan.unavailable)
@@ -87,44 +103,6 @@ def run(
         results = folder.record.tasks | {name: record for name, (record, _) in narrowed.items()}
         record = folder.record.model_copy(update={"tasks": results})
         return Run(folder.path, record, {name: rows for name, (_, rows) in narrowed.items()})
-
-
-def _score(
-    checkpoint: Checkpoint, loading: dict[str, Any], ledgers: list[Ledger], folder: Folder, plan: Plan
-) -> None:
-    plan.reporter.note(f"Loading {checkpoint.name}")
-    from knowprobe.engine import devices
-    from knowprobe.evaluation.inference import infer
-    from knowprobe.models.loading import load_model
-
-    model = load_model(checkpoint, **loading)
-    for ledger in list(ledgers):
-        try:
-            for request in ledger.task.requests(ledger.wanted[0]):
-                model.check(request)
-        except Unavailable as error:
-            plan.give_up(ledger.task.name, str(error))
-            ledgers.remove(ledger)
-    device = devices.describe(model.device)
-    plan.reporter.note(
-        f"{model.family.capitalize()} model with {model.parameters / 1e6:,.0f}M parameters, on {device}"
-    )
-    folder.describe(
-        ModelRecord(
-            name=checkpoint.name,
-            fingerprint=checkpoint.fingerprint,
-            family=model.family,
-            architecture=model.architecture,
-            parameters=model.parameters,
-            revision=checkpoint.revision,
-            quantization=checkpoint.quantization,
-        ),
-        {"knowprobe": __version__} | {package: version(package) for package in ("torch", "transformers")},
-    )
-    complete = [ledger for ledger in ledgers if not ledger.missing]
-    for ledger in chain(complete, infer(model, ledgers, folder, plan.reporter)):
-        ledger.close(folder, device=device, peak_memory=devices.peak_memory(model.device))
-        plan.reporter.note(f"{ledger.task.name}: done in {duration(ledger.seconds)}")
 
 
 def _default_folder(checkpoint: Checkpoint) -> Path:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from knowprobe.evaluation.ledger import Ledger
-from knowprobe.requests import Fill, Request
+from knowprobe.requests import Fill, Request, Score
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +52,9 @@ def schedule(ledgers: Sequence[Ledger], load_of: Callable[[Request], float]) -> 
 
 def _input(request: Request) -> object:
     """What has to be equal for two requests to need one pass of the network."""
-    return request.prompt if isinstance(request, Fill) else (request.prompt, request.options, request.scope)
+    if isinstance(request, Fill):
+        return request.prompt
+    return (request.prompt, request.options, request.scope) if isinstance(request, Score) else request
 
 
 def _cut(bundles: list[list[Entry]]) -> Iterator[Chunk]:

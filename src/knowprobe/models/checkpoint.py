@@ -13,6 +13,7 @@ from knowprobe.data.cache import cache_folder, write_cached
 from knowprobe.errors import KnowprobeError
 from knowprobe.hashing import digest
 
+HEAD_FILE = "knowprobe_head.safetensors"
 TOKENIZER_FILES = (
     "tokenizer.json",
     "vocab.txt",
@@ -25,6 +26,7 @@ TOKENIZER_FILES = (
 # All but the weights that can change a score.
 _SETTINGS = (
     *TOKENIZER_FILES,
+    HEAD_FILE,
     *("config.json", "adapter_config.json", "generation_config.json", "merges.txt", "entity_vocab.json"),
     *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.*"),
 )

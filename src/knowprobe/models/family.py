@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from knowprobe.engine.guard import Floats, Guard
+from knowprobe.engine.guard import Guard
 from knowprobe.engine.reads import Ints, Reads, lengths_of
 from knowprobe.errors import KnowprobeError
 from knowprobe.models.tokens import Encoded, Tokens
@@ -99,11 +99,8 @@ def too_long(reads: Reads, context: int) -> NDArray[np.bool_]:
     return lengths[reads.inputs] > context
 
 
-def check_finite(scores: Floats, guard: Guard) -> None:
+def check_finite(scores: NDArray[np.floating], guard: Guard | None = None) -> None:
     if not np.isfinite(scores).all():
-        remedy = (
-            "Use --precision auto."
-            if guard.dtype == torch.float16 and not guard.checks
-            else "Check its weights."
-        )
+        overflow = guard and guard.dtype == torch.float16 and not guard.checks
+        remedy = "Use --precision auto." if overflow else "Check its weights."
         raise KnowprobeError(f"The model gave scores that are NaN or infinite. {remedy}")

@@ -2,9 +2,7 @@
 
 import copy
 import re
-import warnings
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
@@ -19,7 +17,8 @@ from knowprobe.engine.arithmetic import HALVES
 from knowprobe.engine.devices import choose_device
 from knowprobe.engine.network import Family
 from knowprobe.errors import KnowprobeError
-from knowprobe.models.checkpoint import Checkpoint
+from knowprobe.models.checkpoint import HEAD_FILE, Checkpoint
+from knowprobe.models.libraries import quiet, refusing
 from knowprobe.models.model import Model
 
 _AUTO_CLASSES: dict[Family, str] = {
@@ -27,6 +26,7 @@ _AUTO_CLASSES: dict[Family, str] = {
     "causal": "AutoModelForCausalLM",
     "seq2seq": "AutoModelForSeq2SeqLM",
 }
+_TUNED = re.compile(r"For(\w+Classification|MultipleChoice|QuestionAnswering)$")
 # Heads of other pretraining objectives, and constants that old versions of transformers saved.
 _HARMLESS = re.compile(
     r"(^|\.)(pooler|seq_relationship|sop_classifier)\."
@@ -42,51 +42,26 @@ def load_model(
     trust_remote_code: bool = False,
 ) -> Model:
     place, base = choose_device(device), checkpoint.base or checkpoint
-    with _quiet():
-        with _refusing(base.folder / "config.json"):
+    with quiet():
+        with refusing(base.folder / "config.json"):
             config = _config(base, trust_remote_code)
         family = _family(config, base)
         tokenizer = _tokenizer(checkpoint if checkpoint.has_tokenizer else base, trust_remote_code)
-        module = _module(base, config, family, place, trust_remote_code)
-        if checkpoint.base:
-            module = _adapt(module, checkpoint)
+        module, headless = _module(base, config, family, place, trust_remote_code)
+        adapter = _adapt(module, checkpoint) if checkpoint.base else None
         _check_vocabulary(tokenizer, module, checkpoint)
-        with _refusing(checkpoint.name):
+        with refusing(checkpoint.name):
+            head_file = checkpoint.folder / HEAD_FILE
             return Model(
-                module.eval(), tokenizer, family, batch_size=batch_size, as_stored=bool(base.quantization)
+                module.eval(),
+                tokenizer,
+                family,
+                batch_size,
+                bool(base.quantization),
+                headless,
+                adapter,
+                head_file if head_file.exists() else None,
             )
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """What transformers would warn of is checked here instead."""
-    logging = transformers.logging
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
-
-
-@contextmanager
-def _refusing(what: object) -> Iterator[None]:
-    """The libraries raise every kind of error for a bad checkpoint."""
-    try:
-        yield
-    except KnowprobeError:
-        raise
-    except torch.OutOfMemoryError as error:
-        raise KnowprobeError(
-            "The model does not fit on the device. Use --device auto, or --device cpu."
-        ) from error
-    except Exception as error:
-        reason = " ".join(str(error).split())[:300] or type(error).__name__
-        raise KnowprobeError(f"Cannot load {what}: {reason}") from error
 
 
 def _config(checkpoint: Checkpoint, trusted: bool) -> Any:
@@ -125,11 +100,14 @@ def _tokenizer(checkpoint: Checkpoint, trusted: bool) -> Any:
         raise KnowprobeError(
             f"{checkpoint.folder} has no tokenizer.json or vocabulary file. Save the tokenizer beside the weights."
         )
-    with _refusing(f"the tokenizer in {checkpoint.folder}"):
+    with refusing(f"the tokenizer in {checkpoint.folder}"):
         return transformers.AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=trusted)
 
 
-def _module(checkpoint: Checkpoint, config: Any, family: Family, place: object, trusted: bool) -> Any:
+def _module(
+    checkpoint: Checkpoint, config: Any, family: Family, place: object, trusted: bool
+) -> tuple[Any, str | None]:
+    """The module, and why it cannot predict words if it cannot."""
     stored = {name: tensor for file in checkpoint.weights for name, tensor in _contents(file).items()}
     # By the files, since a config may name a narrower type than they hold.
     types = {
@@ -138,8 +116,12 @@ def _module(checkpoint: Checkpoint, config: Any, family: Family, place: object, 
         if tensor.is_floating_point() and not _HARMLESS.search(name)
     }
     dtype = types.pop() if len(types) == 1 and types <= set(HALVES) else torch.float32
-    auto = getattr(transformers, _AUTO_CLASSES[family])
-    with _refusing(checkpoint.name):
+    tuned = next(
+        (name for name in config.architectures or () if _TUNED.search(name) and hasattr(transformers, name)),
+        None,
+    )
+    auto = getattr(transformers, tuned or _AUTO_CLASSES[family])
+    with refusing(checkpoint.name):
         module, report = auto.from_pretrained(
             checkpoint.folder,
             config=config,
@@ -157,10 +139,28 @@ def _module(checkpoint: Checkpoint, config: Any, family: Family, place: object, 
         and family == "seq2seq"
     ):
         missing |= {"lm_head.weight"} - set(stored)
-    _check_weights(checkpoint, type(module).__name__, missing, report["unexpected_keys"])
+    # A language model may lack its head, and still do the tasks that bring their own.
+    body = module.get_encoder() if family == "seq2seq" else module.base_model
+    needed = {id(tensor) for tensor in body.state_dict(keep_vars=True).values()}
+    tensors = module.state_dict(keep_vars=True)
+    lacking = {
+        name
+        for name in missing
+        if not tuned and id(tensors.get(name)) not in needed and not _HARMLESS.search(name)
+    }
+    _check_weights(
+        checkpoint, type(module).__name__, missing - lacking, report["unexpected_keys"], pooled=bool(tuned)
+    )
     if not checkpoint.quantization:
-        _restore_constants(module, auto, trusted)
-    return module
+        _restore_constants(module)
+    if tuned:
+        return module, f"{checkpoint.name} is a {tuned}, which has no head that predicts words"
+    if lacking:
+        return (
+            module,
+            f"{checkpoint.name} lacks weights for predicting words, or has them in another shape: {_listed(lacking)}",
+        )
+    return module, None
 
 
 def _contents(file: Path) -> dict[str, torch.Tensor]:
@@ -179,44 +179,49 @@ def _contents(file: Path) -> dict[str, torch.Tensor]:
         raise KnowprobeError(f"{file} is cut off or damaged. Copy or download it again.") from error
 
 
-def _check_weights(
-    checkpoint: Checkpoint, consumer: str, missing: Collection[str], unused: Collection[str]
-) -> None:
-    def listed(names: Collection[str]) -> str:
-        return ", ".join(sorted(names)[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
+def _listed(names: Collection[str]) -> str:
+    return ", ".join(sorted(names)[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
 
-    if missing := [name for name in missing if not _HARMLESS.search(name)]:
+
+def _check_weights(
+    checkpoint: Checkpoint,
+    consumer: str,
+    missing: Collection[str],
+    unused: Collection[str],
+    *,
+    pooled: bool = False,
+) -> None:
+    """`pooled` says that a head reads the pooler, which then has to be there."""
+    if missing := [name for name in missing if not _HARMLESS.search(name) or (pooled and "pooler" in name)]:
         raise KnowprobeError(
             f"{checkpoint.name} lacks weights that {consumer} needs, or has them in another shape: "
-            f"{listed(missing)}. They would be random. Use a checkpoint that was saved with its language-model head."
+            f"{_listed(missing)}. They would be random. Check that config.json belongs to these weights."
         )
     if unused := [name for name in unused if not _HARMLESS.search(name)]:
         raise KnowprobeError(
-            f"{checkpoint.name} has weights that {consumer} would drop: {listed(unused)}. The scores would be "
+            f"{checkpoint.name} has weights that {consumer} would drop: {_listed(unused)}. The scores would be "
             "another model's. If they play no part in predicting words, save the checkpoint without them."
         )
 
 
-def _restore_constants(module: Any, auto: Any, trusted: bool) -> None:
+def _restore_constants(module: Any) -> None:
     """Tables that are computed on loading, such as sinusoids, were rounded to the weights' 16 bits."""
     saved = module.state_dict()
     rounded = [name for name, table in module.named_buffers() if table.dtype in HALVES and name not in saved]
     if rounded:
         with init_empty_weights(include_buffers=False):
-            exact = auto.from_config(
-                copy.deepcopy(module.config), dtype=torch.float32, trust_remote_code=trusted
-            )
+            exact = type(module)._from_config(copy.deepcopy(module.config), dtype=torch.float32)
         for name in rounded:
             table = module.get_buffer(name)
             table.data = exact.get_buffer(name).to(table.device)
 
 
 def _adapt(module: Any, adapter: Checkpoint) -> Any:
-    """The module with the adapter's layers in place. They are not merged, which would round them."""
+    """Puts the adapter's layers into the module. They are not merged, which would round them."""
     import peft
 
     _contents(adapter.weights[0])
-    with _refusing(f"the adapter {adapter.name}"):
+    with refusing(f"the adapter {adapter.name}"):
         config = peft.PeftConfig.from_pretrained(str(adapter.folder))
         if config.is_prompt_learning or getattr(config, "alora_invocation_tokens", None):
             raise KnowprobeError(
@@ -225,7 +230,7 @@ def _adapt(module: Any, adapter: Checkpoint) -> Any:
         wrapped = peft.PeftModel(module, config)
         report = wrapped.load_adapter(str(adapter.folder), "default")
     _check_weights(adapter, "the base model", report.missing_keys, report.unexpected_keys)
-    return wrapped.get_base_model()
+    return wrapped
 
 
 def _check_vocabulary(tokenizer: Any, module: Any, checkpoint: Checkpoint) -> None:

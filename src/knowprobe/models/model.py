@@ -1,9 +1,13 @@
 """A loaded model, which answers requests."""
 
+import copy
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, Self
 
 import torch
 
@@ -14,11 +18,13 @@ from knowprobe.errors import KnowprobeError, Unavailable
 from knowprobe.models.causal import Causal
 from knowprobe.models.family import Prompting, check_finite, estimate, fill_in, too_long
 from knowprobe.models.filling import Candidates, FillJob
+from knowprobe.models.generating import Writer
+from knowprobe.models.libraries import quiet, refusing
 from knowprobe.models.masked import Masked
 from knowprobe.models.scoring import ScoreJob
 from knowprobe.models.seq2seq import Seq2Seq
 from knowprobe.models.tokens import Tokens, surround
-from knowprobe.requests import Answer, Fill, Request, Score, Vocabulary
+from knowprobe.requests import Answer, Fill, Generate, Request, Score, Vocabulary
 
 Job = Callable[[Guard], dict[Request, Answer]]
 
@@ -35,44 +41,73 @@ class Prediction:
     probability: float
 
 
+@dataclass(eq=False)
 class Model:
-    def __init__(
-        self,
-        module: Any,
-        tokenizer: Any,
-        family: Family,
-        *,
-        batch_size: int | None = None,
-        as_stored: bool = False,
-    ) -> None:
-        self.family, self.architecture = family, str(module.config.model_type)
-        self.parameters: int = module.num_parameters()
-        self.context = _context(module)
-        self.tokens, self._prompting = _prompting(module, tokenizer, family)
+    module: Any
+    tokenizer: Any
+    family: Family
+    batch_size: int | None = None
+    as_stored: bool = False
+    """Whether it is quantised, so that its arithmetic is its own."""
+    headless: str | None = None
+    """Why it cannot predict words, if it cannot."""
+    adapter: Any = None
+    """The PEFT model whose layers are in the module."""
+    head_file: Path | None = None
+    """A task's head that was saved beside the weights."""
+
+    def __post_init__(self) -> None:
+        self.architecture = str(self.module.config.model_type)
+        self.parameters: int = self.module.num_parameters()
+        self.device: torch.device = self.module.device
+        self.context = _context(self.module)
+        self.tokens, self._prompting = _prompting(self.module, self.tokenizer, self.family)
         sample = self.tokens.encode(["The capital of France is Paris, and it is in Europe."]).ids[:, :10]
-        with torch.inference_mode():
-            self.network = Network(
-                module,
-                family,
-                sample=surround(sample, self.tokens.opening, self.tokens.closing)[0],
-                context=self.context,
-                first_segment=self.tokens.first_segment if family == "masked" else 0,
-                batch_size=batch_size,
-                as_stored=as_stored,
-            )
-        self.device = self.network.device
-        self._fast = None if as_stored else devices.fast_dtype(self.device, module.dtype)
+        self.sample = surround(sample, self.tokens.opening, self.tokens.closing)[0]
+        self.writer = Writer(self.module, self.tokens, self.family, self.context, self.batch_size)
+        self._fast = None if self.as_stored else devices.fast_dtype(self.device, self.module.dtype)
         self._candidates: dict[Vocabulary, Candidates] = {}
-        # A chunk is what is lost to a kill: some 15 seconds of work, and no more than memory holds with ease.
-        operations = 1.2e13 if self.device.type == "cpu" else 1e15
-        self._chunk_tokens = min(
-            operations / (2 * self.parameters), 2e5 if self.device.type == "cpu" else 2e6
-        )
+        # A chunk is what a kill loses: some 15 seconds of work, and no more than memory holds with ease.
+        operations, most = (1.2e13, 2e5) if self.device.type == "cpu" else (1e15, 2e6)
+        self._chunk_tokens = min(operations / (2 * self.parameters), most)
+
+    @cached_property
+    def network(self) -> Network:
+        if self.headless:
+            raise Unavailable(self.headless)
+        with torch.inference_mode(), quiet(), refusing("the model"):
+            return Network(
+                self.module,
+                self.family,
+                sample=self.sample,
+                context=self.context,
+                first_segment=self.tokens.first_segment if self.family == "masked" else 0,
+                batch_size=self.batch_size,
+                as_stored=self.as_stored,
+            )
+
+    @property
+    def is_spread(self) -> bool:
+        return len({weight.device for weight in self.module.parameters()}) > 1
+
+    def trainable_copy(self) -> Self:
+        """In fp32, with any adapter merged in."""
+        module = copy.deepcopy(self.adapter or self.module).float()
+        module = module.merge_and_unload() if self.adapter else module
+        return replace(self, module=module.requires_grad_(), adapter=None, head_file=None)
+
+    def own_random_state(self) -> AbstractContextManager[None]:
+        """Within this, seeding torch does not touch the caller's random numbers."""
+        gpus = [] if self.device.type == "cpu" else [self.device]
+        return torch.random.fork_rng(gpus, device_type=self.device.type if gpus else "cuda")
 
     def check(self, request: Request) -> None:
         """Raise `Unavailable` if this model cannot answer requests like this one."""
         prompting = self._prompting
-        is_reply = isinstance(request, Score) and request.scope == "reply"
+        if isinstance(request, Generate) and self.family == "masked":
+            raise Unavailable("a masked model does not write text")
+        self.network  # noqa: B018 - making it checks the model's head
+        is_reply = isinstance(request, Generate) or (isinstance(request, Score) and request.scope == "reply")
         if isinstance(prompting, Seq2Seq) and not (
             prompting.sentinels or prompting.mask is not None or is_reply
         ):
@@ -88,6 +123,8 @@ class Model:
         """Roughly what share of a chunk the request is. It never depends on a clock, so runs repeat exactly."""
         if isinstance(request, Fill):
             return max(estimate(request.prompt) / self._chunk_tokens, self.network.head.width / 2**26)
+        if isinstance(request, Generate):
+            return (estimate(request.prompt) + request.most_tokens) * request.beams / self._chunk_tokens
         written = len(request.options) * estimate(request.prompt)
         return max(self._prompting.tokens_needed(request) / self._chunk_tokens, written / 2e6)
 
@@ -101,30 +138,35 @@ class Model:
         """Do the host's share of the work, which may overlap with the device's work on another chunk."""
         fills: dict[Vocabulary, list[Fill]] = defaultdict(list)
         scores: dict[object, list[Score]] = defaultdict(list)
+        texts: dict[Generate, list[Generate]] = defaultdict(list)
         for request in dict.fromkeys(requests):
             if isinstance(request, Fill):
                 fills[request.vocabulary].append(request)
+            elif isinstance(request, Generate):
+                texts[replace(request, prompt="")].append(request)
             else:
                 scores[request.scope, request.chat].append(request)
-        jobs: list[FillJob | ScoreJob] = [
-            FillJob(alike, self._candidates_of(vocabulary), self._prompting, self.context)
+        jobs: list[Callable[[Guard], Mapping[Any, Answer]]] = [
+            FillJob(alike, self._candidates_of(vocabulary), self._prompting, self.context).run
             for vocabulary, alike in fills.items()
         ]
         for alike in scores.values():
             sentences = fill_in(
                 self.tokens, alike, words=self.family == "masked" and alike[0].scope == "sentence"
             )
-            jobs.append(ScoreJob(alike, sentences, self._prompting, self.context))
+            jobs.append(ScoreJob(alike, sentences, self._prompting, self.context).run)
+        jobs += [partial(self.writer.write, alike) for alike in texts.values()]
 
         @torch.inference_mode()
         def run(guard: Guard) -> dict[Request, Answer]:
-            return {request: answer for job in jobs for request, answer in job.run(guard).items()}
+            return {request: answer for job in jobs for request, answer in job(guard).items()}
 
         return run
 
     @torch.inference_mode()
     def predict(self, prompts: Sequence[str], count: int) -> list[list[Prediction]]:
         """The likeliest tokens of the whole vocabulary at each prompt's first blank, in fp32."""
+        self.check(Score(prompts[0], ()))
         reads = self._prompting.fill(prompts)
         if too_long(reads, self.context).any():
             raise KnowprobeError(f"The prompt is longer than the model's context of {self.context:,} tokens.")
@@ -133,7 +175,7 @@ class Model:
         for states in self.network.states(reads, torch.float32).split(256):
             probabilities = head(states).softmax(dim=1)[:, : len(tokenizer)]
             best, ids = probabilities.topk(min(count, probabilities.shape[1]))
-            check_finite(best.cpu().numpy(), self.guard("fp32", 0))
+            check_finite(best.cpu().numpy())
             result += [
                 [
                     Prediction(
@@ -170,7 +212,7 @@ def _prompting(module: Any, tokenizer: Any, family: Family) -> tuple[Tokens, Pro
     start = _first(
         *(
             getattr(config, "decoder_start_token_id", None)
-            for config in (module.config, module.generation_config)
+            for config in (module.config, getattr(module, "generation_config", None))
         )
     )
     if start is None:

@@ -89,11 +89,7 @@ class ScoreJob:
 
         def best(divisors: Floats) -> int | None:
             values = np.where(self._may_win[own], self._scores[own] / divisors[own], -np.inf)
-            top = int(values.argmax())
-            if (values == values[top]).sum() > 1:
-                top = int(ties.order(values, request.prompt, ties.hashes(request.options))[0])
-            # Identical options may differ in the last digit, if they fell into different batches.
-            return request.options.index(request.options[top]) if self._may_win[own][top] else None
+            return ties.best(values, request.prompt, request.options) if self._may_win[own].any() else None
 
         return Scored(
             self._scores[own],

@@ -1,6 +1,6 @@
 """Breaks ties by a fixed hash of prompt and option, so that a model which knows nothing lands at chance."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,3 +21,11 @@ def order(scores: NDArray[np.floating], prompt: str, options: Hashes) -> NDArray
     lots = (lots ^ (lots >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
     lots = (lots ^ (lots >> 27)) * np.uint64(0x94D049BB133111EB)
     return np.lexsort((lots ^ (lots >> 31), -scores))
+
+
+def best(scores: NDArray[np.floating], prompt: str, options: Sequence[str]) -> int:
+    top = int(scores.argmax())
+    if (scores == scores[top]).sum() > 1:
+        top = int(order(scores, prompt, hashes(options))[0])
+    # Identical options may differ in the last digit, if they fell into different batches.
+    return options.index(options[top])

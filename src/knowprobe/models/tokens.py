@@ -46,6 +46,7 @@ class Tokens:
             )
         self.tokenizer = tokenizer
         self.unknown: int | None = tokenizer.unk_token_id
+        self.pad: int = tokenizer.pad_token_id or 0
         spec = json.loads(tokenizer.backend_tokenizer.to_str())
         named = set(tokenizer.all_special_ids)
         self._specials = {
@@ -94,6 +95,11 @@ class Tokens:
             word_ids = spread(chain.from_iterable(encoding.word_ids for encoding in encodings))[..., 0]
         return Encoded(ids, begins, ends, word_ids)
 
+    def encode_pairs(self, pairs: Sequence[tuple[str, str]]) -> list[tuple[list[int], list[int]]]:
+        """Ids with the tokenizer's special tokens, and segments if the model is given any."""
+        segmented = "token_type_ids" in self.tokenizer.model_input_names
+        return [(it.ids, it.type_ids if segmented else []) for it in self._backend.encode_batch_fast(pairs)]
+
     def single_tokens(self, words: Sequence[str]) -> Ints:
         """Each word's token in the middle of a sentence, or PAD where it is not one ordinary token."""
         lead = self.encode(["a"]).ids[0]
@@ -109,7 +115,7 @@ class Tokens:
 
     @cached_property
     def chat_frame(self) -> str:
-        """The chat template around a blank, with its special tokens spelt so that they alone take effect."""
+        """The chat template around a blank."""
         if not self.tokenizer.chat_template:
             raise Unavailable("the model has no chat template; leave out --set chat=true")
         frame = self.tokenizer.apply_chat_template(
@@ -118,6 +124,10 @@ class Tokens:
             add_generation_prompt=True,
             enable_thinking=False,
         )
+        return self.spelt(frame)
+
+    def spelt(self, text: str) -> str:
+        """A text of our own or of the checkpoint's, with its special tokens spelt so that they take effect."""
 
         def spell(match: re.Match[str]) -> str:
             token = self._specials[match[0]]
@@ -125,7 +135,8 @@ class Tokens:
             self._alias(alias, token["id"], lstrip=token["lstrip"], rstrip=token["rstrip"])
             return alias
 
-        return re.sub("|".join(map(re.escape, sorted(self._specials, key=len, reverse=True))), spell, frame)
+        names = sorted(self._specials, key=len, reverse=True)
+        return re.sub("|".join(map(re.escape, names)), spell, text) if names else text
 
     def _alias(self, text: str, meant: int, *, lstrip: bool, rstrip: bool) -> None:
         self._backend.add_tokens(

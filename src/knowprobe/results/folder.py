@@ -4,8 +4,9 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -58,13 +59,13 @@ class Folder:
 
     def journal(self, task: str, wanted: bytes) -> Iterator[tuple[pa.Table, float]]:
         """The rows of runs that did not finish, each part with the seconds that it took."""
-        for file in sorted(self._journal(task, wanted).glob("*.parquet")):
+        for file in sorted(self.workspace(task, wanted).glob("*.parquet")):
             part = read_table(file)
             yield part, float(part.schema.metadata[_SECONDS])
 
     def append(self, task: str, mark: bytes, rows: pa.Table, seconds: float) -> None:
-        file = self._journal(task, mark) / f"{uuid.uuid4().hex}.parquet"
-        _replace({file: _parquet(rows, {_SECONDS: str(seconds).encode()})})
+        file = self.workspace(task, mark) / f"{uuid.uuid4().hex}.parquet"
+        write_table(file, rows, {_SECONDS: str(seconds).encode()})
 
     def commit(self, task: str, result: TaskRecord, rows: pa.Table) -> None:
         """Make the rows the task's result."""
@@ -79,7 +80,7 @@ class Folder:
                 rows_file(self.path, task): _parquet(rows.drop_columns(list(TEXT_COLUMNS)), {STAMP: mark}),
             },
         )
-        shutil.rmtree(self._journal(task, mark), ignore_errors=True)
+        shutil.rmtree(self.workspace(task, mark), ignore_errors=True)
 
     def note_unavailable(self, reasons: Mapping[str, str]) -> None:
         new = {task: why for task, why in reasons.items() if task not in self.record.tasks}
@@ -96,7 +97,8 @@ class Folder:
                     file.unlink()
                     text_file(self.path, file.stem).unlink(missing_ok=True)
 
-    def _journal(self, task: str, mark: bytes) -> Path:
+    def workspace(self, task: str, mark: bytes) -> Path:
+        """Where a task's unfinished work lies, until its result is stored."""
         return self.path / "text" / "unfinished" / f"{task}-{mark.decode()}"
 
 
@@ -154,22 +156,39 @@ def _parquet(table: pa.Table, metadata: Mapping[bytes, bytes]) -> bytes:
     return bytes(sink.getvalue())
 
 
+def write_table(file: Path, table: pa.Table, metadata: Mapping[bytes, bytes]) -> None:
+    _replace({file: _parquet(table, metadata)})
+
+
 def _replace(files: Mapping[Path, bytes]) -> None:
     """Write every file in full before any takes its place, so that a full disk changes nothing."""
-    drafts = {file: file.with_name(f".{file.name}.tmp") for file in files}
+    with ExitStack() as stack:
+        for file, content in reversed(list(files.items())):
+            stream = stack.enter_context(replacing(file))
+            stream.write(content)
+            _sync(stream)
+
+
+@contextmanager
+def replacing(file: Path) -> Iterator[BinaryIO]:
+    """A stream whose content becomes the file once it is whole."""
+    draft = file.with_name(f".{file.name}.tmp")
     try:
-        for file, draft in drafts.items():
-            file.parent.mkdir(parents=True, exist_ok=True)
-            with draft.open("wb") as stream:
-                stream.write(files[file])
-                stream.flush()
-                os.fsync(stream.fileno())
-        for file, draft in drafts.items():
-            draft.replace(file)
-    except OSError as error:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("wb") as stream:
+            yield stream
+            _sync(stream)
+        draft.replace(file)
+    except (OSError, RuntimeError) as error:  # torch.save reports a full disk as the second.
         raise KnowprobeError(
-            f"Cannot write {file}: {error.strerror}. Finished work is kept; mend this and run the command again."
+            f"Cannot write {file}: {getattr(error, 'strerror', error)}. Finished work is kept; "
+            "mend this and run the command again."
         ) from error
     finally:
-        for draft in drafts.values():
-            draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
+
+
+def _sync(stream: BinaryIO) -> None:
+    stream.flush()
+    os.fsync(stream.fileno())

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, field_validator
@@ -17,6 +18,17 @@ TASK_NAME = r"\w[\w.\-]*"
 
 class _Record(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+def settings(options: Mapping[str, Any]) -> list[str]:
+    """Options as they are typed after `--set`."""
+    return [f"{key}={_typed(value)}" for key, value in options.items()]
+
+
+def _typed(value: Any) -> str:
+    if isinstance(value, list):
+        return ",".join(map(_typed, value))
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
 
 
 class Score(_Record):
@@ -50,6 +62,15 @@ class Subset(_Record):
     groups: tuple[str, ...] | None = None
 
 
+class Tuning(_Record):
+    """What was chosen for one seed, on data other than the reported."""
+
+    seed: int
+    chosen: dict[str, int | float]
+    held_out: float | None
+    """The main metric on that data, if there was any."""
+
+
 class TaskRecord(_Record):
     signature: str
     """A hash of the protocol and of every item in the data, whether or not it was asked."""
@@ -81,6 +102,7 @@ class TaskRecord(_Record):
     groups: dict[str, dict[str, int | float]]
     """For each group, `scored` and the value of every metric."""
     group_labels: dict[str, str] = {}
+    tuning: tuple[Tuning, ...] = ()
 
 
 class ModelRecord(_Record):
@@ -122,8 +144,8 @@ class RunRecord(_Record):
             words += ["--groups", ",".join(result.subset.groups)]
         if result.subset.limit:
             words += ["--limit", str(result.subset.limit)]
-        for key, value in result.options.items():
-            words += ["--set", f"{key}={value}"]
+        for setting in settings(result.options):
+            words += ["--set", setting]
         if result.precision in ("fp32", "fp16", "bf16"):
             words += ["--precision", result.precision]
         return shlex.join(words)

@@ -1,6 +1,6 @@
 """How scores and coverage are put into words, the same in every table and page."""
 
-from knowprobe.results.record import SUBMITTED, TaskRecord
+from knowprobe.results.record import SUBMITTED, TaskRecord, settings
 
 
 def number(value: float, share: bool = True, *, signed: bool = False, digits: int = 2) -> str:
@@ -19,5 +19,5 @@ def caveats(result: TaskRecord) -> list[str]:
         *(["submitted: the predictions were made elsewhere"] if result.precision == SUBMITTED else []),
         *(f"partial: {reason}" for reason in result.partial),
         *(f"{count:,} not scored: {reason}" for reason, count in result.skipped.items()),
-        *(f"run with {key}={value}" for key, value in result.options.items()),
+        *(f"run with {setting}" for setting in settings(result.options)),
     ]

@@ -1,0 +1,110 @@
+"""Passages to vectors, differentiably: what heads and probes are put on."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from knowprobe.engine.batches import Batcher, token_budget
+from knowprobe.engine.forward import Forward
+from knowprobe.engine.reads import Ints
+from knowprobe.models.family import check_finite
+from knowprobe.models.model import Model
+from knowprobe.models.passages import Passage
+
+# markers: each mention's opening marker. mentions: the mean over each mention. whole: one vector for the text.
+Pooling = Literal["markers", "mentions", "whole"]
+
+# LUKE's entities [MASK] and [MASK2], which stand for a mention to be typed, or for a head and a tail.
+_MASKED_ENTITIES = (2, 3)
+
+
+def takes(module: Any, argument: str) -> bool:
+    return argument in inspect.signature(module.forward).parameters
+
+
+def padded(rows: Sequence[Sequence[int]], filler: int, device: torch.device) -> Tensor:
+    width = max(map(len, rows))
+    return torch.tensor([[*row, *[filler] * (width - len(row))] for row in rows], device=device)
+
+
+def inputs_of(passages: Sequence[Passage], module: Any, pad: int) -> dict[str, Tensor]:
+    """A batch, padded on the right, with whichever of segments and entities the module takes."""
+    device = next(module.parameters()).device
+    inputs = {
+        "input_ids": padded([passage.ids for passage in passages], pad, device),
+        "attention_mask": padded([[1] * len(passage.ids) for passage in passages], 0, device),
+    }
+    if any(passages[0].segments) and takes(module, "token_type_ids"):
+        inputs["token_type_ids"] = padded([passage.segments for passage in passages], 0, device)
+    if passages[0].spans and takes(module, "entity_ids"):
+        count = len(passages[0].spans)
+        places = padded([range(*span) for passage in passages for span in passage.spans], -1, device)
+        inputs["entity_ids"] = torch.tensor([_MASKED_ENTITIES[:count]] * len(passages), device=device)
+        inputs["entity_position_ids"] = places.view(len(passages), count, -1)
+        inputs["entity_attention_mask"] = torch.ones_like(inputs["entity_ids"])
+    return inputs
+
+
+class Encoder(nn.Module):
+    def __init__(self, model: Model, pooling: Pooling) -> None:
+        super().__init__()
+        self.body = model.module.get_encoder() if model.family == "seq2seq" else model.module.base_model
+        self._family, self._pooling, self._pad = model.family, pooling, model.tokens.pad
+        self._fixed = (
+            {"use_cache": False} if model.family == "causal" and takes(self.body, "use_cache") else {}
+        )
+
+    def forward(self, passages: Sequence[Passage]) -> Tensor:
+        """[passage, feature], with the vectors of a passage's mentions end to end."""
+        inputs = inputs_of(passages, self.body, self._pad)
+        output = self.body(**inputs, **self._fixed)
+        if "entity_ids" in inputs:
+            entities: Tensor = output.entity_last_hidden_state
+            return entities.flatten(1)
+        states: Tensor = output[0]
+        rows = torch.arange(len(passages), device=states.device)
+        if self._pooling == "whole" and self._family == "masked":
+            return states[:, 0]
+        # Only a causal model's last token has seen the whole text.
+        if self._pooling == "whole" or (self._pooling == "markers" and self._family == "causal"):
+            return states[rows, [len(passage.ids) - 1 for passage in passages]]
+        spans = torch.tensor([passage.spans for passage in passages], device=states.device)
+        if self._pooling == "markers":
+            return states[rows[:, None], spans[..., 0]].flatten(1)
+        columns = torch.arange(states.shape[1], device=states.device)
+        inside = ((columns >= spans[..., :1]) & (columns < spans[..., 1:])).float()
+        return (inside @ states.float() / inside.sum(dim=2, keepdim=True)).flatten(1)
+
+
+@torch.no_grad()
+def map_passages(
+    model: Model,
+    function: Callable[[Sequence[Passage]], Tensor],
+    passages: Sequence[Passage],
+    advance: Callable[[float], None] = lambda share: None,
+    dtype: torch.dtype = torch.float32,
+) -> Tensor:
+    """The function's vector for each passage, on the CPU. Each distinct passage is run once, without padding."""
+    place: dict[Passage, int] = {}
+    index = [place.setdefault(passage, len(place)) for passage in passages]
+    distinct, lengths = list(place), np.array([len(passage.ids) for passage in place], dtype=np.int64)
+    # Made anew for each call, since it keeps copies of weights that training changes.
+    forward = Forward(model.module, as_stored=model.as_stored)
+    result = torch.empty(0)
+
+    def work(rows: Ints) -> None:
+        nonlocal result
+        with forward.arithmetic(dtype):
+            vectors = function([distinct[row] for row in rows]).float().cpu()
+        check_finite(vectors.numpy())
+        if not len(result):
+            result = torch.empty(len(distinct), vectors.shape[1])
+        result[rows] = vectors
+        advance(lengths[rows].sum() / lengths.sum())
+
+    Batcher.of(token_budget(model.device), model.batch_size).run(lengths, work)
+    return result if len(distinct) == len(passages) else result[index]

@@ -1,0 +1,105 @@
+"""Answers `Generate` requests, by the stock decoding loop with the same settings for every model."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import GenerationConfig
+
+from knowprobe.engine.batches import Batcher
+from knowprobe.engine.guard import Guard
+from knowprobe.engine.network import Family
+from knowprobe.engine.reads import Ints, lengths_of
+from knowprobe.models.family import TOO_LONG, check_finite
+from knowprobe.models.tokens import Tokens, surround
+from knowprobe.requests import Answer, Generate, Generated
+
+
+class Writer:
+    def __init__(
+        self, module: Any, tokens: Tokens, family: Family, context: int, batch_size: int | None
+    ) -> None:
+        self._module, self._tokens, self._family, self._context = module, tokens, family, context
+        self._batch_size = batch_size
+
+    def prompts(self, requests: Sequence[Generate]) -> list[list[int]]:
+        """What the model reads before it writes."""
+        tokens = self._tokens
+        if self._family == "seq2seq":
+            ids = surround(tokens.encode([it.prompt for it in requests]).ids, tokens.opening, tokens.closing)
+        else:
+            ids = tokens.encode(
+                [tokens.as_chat(it.prompt) if it.chat else it.prompt + it.cue for it in requests]
+            ).ids
+        rows = [row[:length] for row, length in zip(ids.tolist(), lengths_of(ids), strict=True)]
+        # A chat template may bring the start token itself.
+        return [row if row[: len(tokens.opening)] == tokens.opening else tokens.opening + row for row in rows]
+
+    @cached_property
+    def ends(self) -> list[int]:
+        """The tokens that end a text, the tokenizer's own first."""
+        named = self._module.generation_config.eos_token_id
+        found = [self._tokens.tokenizer.eos_token_id, *(named if isinstance(named, list) else [named])]
+        return [token for token in dict.fromkeys(found) if token is not None]
+
+    @cached_property
+    def _line_ends(self) -> list[int]:
+        tokenizer = self._tokens.tokenizer
+        texts = tokenizer.backend_tokenizer.decode_batch([[token] for token in range(len(tokenizer))])
+        return [token for token, text in enumerate(texts) if "\n" in text]
+
+    def write(self, requests: Sequence[Generate], guard: Guard) -> dict[Generate, Answer]:
+        """The requests agree in all but their prompts."""
+        first, network, causal = requests[0], guard.network, self._family == "causal"
+        prompts = self.prompts(requests)
+        lengths = np.array(list(map(len, prompts)))
+        fitting = np.flatnonzero(
+            (lengths + first.most_tokens if causal else np.maximum(lengths, first.most_tokens + 1))
+            <= self._context
+        )
+        answers: dict[Generate, Answer] = dict.fromkeys(requests, TOO_LONG)
+        stored = self._module.generation_config
+        stops = [*self.ends, *self._line_ends]
+        # A checkpoint's own taste in sampling and penalties would make its score incomparable.
+        settings = GenerationConfig(
+            do_sample=False,
+            num_beams=first.beams,
+            max_new_tokens=first.most_tokens,
+            eos_token_id=stops or None,
+            pad_token_id=self._tokens.pad,
+            decoder_start_token_id=stored.decoder_start_token_id,
+            forced_bos_token_id=stored.forced_bos_token_id,
+        )
+        # One close call changes all that follows it, so auto does not try half precision here.
+        dtype = torch.float32 if guard.checks else guard.dtype
+
+        def work(rows: Ints) -> None:
+            ids = torch.tensor([prompts[index] for index in fitting[rows]], device=network.device)
+            with network.arithmetic(dtype):
+                written = self._module.generate(
+                    input_ids=ids, attention_mask=torch.ones_like(ids), logits_processor=[_finite]
+                )
+            for index, row in zip(
+                fitting[rows], written[:, ids.shape[1] if causal else 1 :].tolist(), strict=True
+            ):
+                end = next((place + 1 for place, token in enumerate(row) if token in stops), len(row))
+                kept = [token for token in row[:end] if token not in self.ends]
+                text = self._tokens.tokenizer.decode(kept, skip_special_tokens=True)
+                answers[requests[index]] = Generated(text.partition("\n")[0].strip())
+            network.on_batch(len(rows) / len(fitting))
+
+        # Each step multiplies by every weight, so it wants hundreds of rows; the cache limits them.
+        tokens = (16384 if network.device.type == "cpu" else 131072) // first.beams
+        self._module.generation_config = settings
+        try:
+            Batcher.of(tokens, self._batch_size).run(lengths[fitting], work, extra=first.most_tokens)
+        finally:
+            self._module.generation_config = stored
+        return answers
+
+
+def _finite(ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+    check_finite(scores.amax(dim=1).cpu().numpy())
+    return scores

@@ -1,0 +1,102 @@
+"""Texts to be encoded, as token ids with the places of their mentions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from knowprobe.engine.reads import lengths_of
+from knowprobe.models.model import Model
+from knowprobe.requests import Mention
+
+Marked = tuple[str, Sequence[Mention]]
+Span = tuple[int, int]
+
+# Texts are tokenised this many at a time, so that one long text does not widen the arrays of all.
+_AT_ONCE = 4096
+
+
+@dataclass(frozen=True, slots=True)
+class Passage:
+    ids: tuple[int, ...]
+    spans: tuple[Span, ...] = ()
+    """Each mention's tokens, from its opening marker through its closing one if it has them."""
+    segments: tuple[int, ...] = ()
+
+
+def with_mentions(
+    model: Model, texts: Sequence[Marked], markers: Sequence[str], max_length: int
+) -> list[Passage | None]:
+    """None for a text whose mentions have no tokens, or lie further apart than the model's context."""
+    tokens = model.tokens
+    opening, closing = tokens.opening, [] if model.family == "causal" else tokens.closing
+    room = model.context - len(opening) - len(closing)
+    pairs = [(tokens.spelt(marker.split()[0]), tokens.spelt(marker.split()[-1])) for marker in markers]
+    passages: list[Passage | None] = []
+    for start in range(0, len(texts), _AT_ONCE):
+        marked = [_marked(text, mentions, pairs) for text, mentions in texts[start : start + _AT_ONCE]]
+        encoded = tokens.encode([text for text, _ in marked], offsets=True)
+        for (_, places), ids, begins, ends, length in zip(
+            marked, encoded.ids, encoded.begins, encoded.ends, lengths_of(encoded.ids).tolist(), strict=True
+        ):
+            inside = [np.flatnonzero((ends > begin) & (begins < end)).tolist() for begin, end in places]
+            if not all(inside):
+                passages.append(None)
+                continue
+            # A marker's own token comes after any token for the space before it.
+            spans = [
+                (found[int((ends[found] <= begin + 1).sum() > 1) if pairs else 0], found[-1] + 1)
+                for found, (begin, _) in zip(inside, places, strict=True)
+            ]
+            low, high = min(first for first, _ in spans), max(stop for _, stop in spans)
+            size = max(high - low, min(length, room, max_length - len(opening) - len(closing)))
+            left = min(max(0, (low + high - size) // 2), length - size)
+            shift = len(opening) - left
+            kept = (*opening, *ids[left : left + size].tolist(), *closing)
+            passages.append(
+                Passage(kept, tuple((first + shift, stop + shift) for first, stop in spans))
+                if size <= room
+                else None
+            )
+    return passages
+
+
+def paired(model: Model, pairs: Sequence[tuple[str, str]]) -> list[Passage | None]:
+    """Two texts as the model's two segments. None for a pair that is longer than its context."""
+    if model.family == "causal":
+        bare = model.tokens.encode([f"{first} {second}" for first, second in pairs]).ids
+        found = [
+            ([*model.tokens.opening, *ids[:length].tolist()], list[int]())
+            for ids, length in zip(bare, lengths_of(bare), strict=True)
+        ]
+    else:
+        found = model.tokens.encode_pairs(pairs)
+    return [
+        Passage(tuple(ids), (), tuple(segments)) if len(ids) <= model.context else None
+        for ids, segments in found
+    ]
+
+
+def _marked(
+    text: str, mentions: Sequence[Mention], markers: Sequence[tuple[str, str]]
+) -> tuple[str, list[Span]]:
+    """The text with its markers, and each mention's characters in it. Markers go by role, not by order."""
+    if not markers:
+        return text, [(mention.start, mention.end) for mention in mentions]
+    # Where two meet, a closing marker comes first; nested mentions nest.
+    events = sorted(
+        event
+        for role, mention in enumerate(mentions)
+        for event in (
+            (mention.start, 1, -mention.end, role, role, 0),
+            (mention.end, 0, -mention.start, -role, role, 1),
+        )
+    )
+    result, done = "", 0
+    places = [[0, 0] for _ in mentions]
+    for position, *_, role, side in events:
+        result = f"{result} {text[done:position].strip()}".strip()
+        result = f"{result} " if result else ""
+        places[role][side] = len(result) + side * len(markers[role][side])
+        result, done = result + markers[role][side], position
+    return f"{result} {text[done:].strip()}".rstrip(), [(begin, end) for begin, end in places]

@@ -1,0 +1,1 @@
+"""Ways to answer that learn from a task's own data: fine-tuning, linear probes and few-shot episodes."""
