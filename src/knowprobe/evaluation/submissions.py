@@ -198,6 +198,8 @@ def _rows(sheet: _Sheet, file: Path, seed: int | None, reporter: Reporter) -> pa
             f"{_advice(label, known)} An empty prediction stands for no answer."
         )
 
+    if empty := sum(found[key].value in (None, "") for key in sheet.asked):
+        reporter.note(f"{file}: {empty:,} of {len(sheet.asked):,} predictions are empty.")
     rows = task.rows(best.items(), seed=seed)
     if all(high is low for item in best for high, low in zip(best[item], worst[item], strict=True)):
         return rows
@@ -218,6 +220,8 @@ def _in_common(a: pa.Table, b: pa.Table) -> pa.Table:
 def _by_place(sheet: _Sheet, file: Path, lines: files.Lines, reporter: Reporter) -> dict[str, Prediction]:
     """As in CommonGen's official scoring, an item's first line is its prediction."""
     items = sheet.task.items
+    if any(line[:16] in items for _, line in lines):
+        raise KnowprobeError(f"{file} has ids before its texts. Give the texts alone, or JSON Lines.")
     grouped = files.by_place(file, lines, [len(fact.references) for fact in items.values()])
     if varied := sum(len({text for _, text in group}) > 1 for group in grouped):
         reporter.note(f"{file}: the lines of {varied:,} items differ. The first of each is scored.")
@@ -244,7 +248,7 @@ def _by_id(sheet: _Sheet, file: Path, predictions: Sequence[Prediction]) -> dict
         return [f"{_quoted(it.id)} (line {it.line})" for it in some]
 
     whole = own.keys() | _asked(task, task.items).keys() if others else set()
-    uses_own = any(prediction.id in own for prediction in predictions)
+    uses_own = not any(prediction.id in sheet.asked for prediction in predictions)
     faults = {
         "missing": [
             _quoted((uses_own and task.items[item].source_id) or key)
