@@ -54,5 +54,5 @@ class Dataset:
 
 
 def prompt_from(template: str, subject: str) -> str:
-    """The template with the subject for [X] and a blank for [Y], in one pass, so that a subject stays text."""
+    """The template with the subject for [X] and a blank for [Y], in one pass, so a subject stays text."""
     return re.sub(r"\[[XY]\]", lambda slot: subject if slot[0] == "[X]" else BLANK, template)
