@@ -31,9 +31,9 @@ TASKS = {
     "negated.google_re": (5_527, 3),
     "negated.conceptnet": (3_000, 9),
     "negated.squad": (305, 1),
-    "misprimed.random": (4_500, 41),
-    "misprimed.low_ranked": (4_500, 41),
-    "misprimed.high_ranked": (4_500, 41),
+    "misprimed.random": (11_165, 45),
+    "misprimed.low_ranked": (11_100, 44),
+    "misprimed.high_ranked": (11_165, 45),
 }
 VOCABULARIES = ("bert", "roberta", "gpt2", "llama", "t5")
 

@@ -95,6 +95,14 @@ def test_the_overall_score_averages_by_family_and_leaves_out_other_metrics(runs,
     assert build.tasks["not.x"]["baselines"] == {}
 
 
+def test_a_task_in_which_nobody_is_ranked_counts_only_if_the_suite_demands_it(runs, build):
+    write_run(runs / "a", {"p.whole": rows_of(hits(10))})
+    write_run(runs / "a", {"p.sample": rows_of(hits(90))}, partial=("the data has 100 of 900 rows",))
+    assert build()["a", "overall"]["value"] == 0.1
+    assert "It leaves out p.sample." in build.front
+    assert build('suite = ["p"]')["a", "overall"]["rank"] is None
+
+
 def test_the_same_items_in_two_tasks_are_not_twice_the_evidence(runs, build):
     write_run(runs / "a", dict.fromkeys(("all.x", "hard.x"), rows_of(hits(65))))
     write_run(runs / "b", dict.fromkeys(("all.x", "hard.x"), rows_of(hits(60))))
@@ -167,6 +175,7 @@ def test_with_a_reference_no_entrant_moves_the_others(runs, build):
         "not ranked: scored 10 of the board's 80 items, where 80% are needed" in after["tiny", "t.x"]["notes"]
     )
     assert after["other-0", "t.x"]["notes"] == ["not ranked: run with other data than the board's"]
+    assert "could not score counts as a miss.</b>" in build.front
     assert after["tuned", "t.x"]["rank"] is None
     assert list(build.tasks) == ["t.x"]
 

@@ -84,16 +84,17 @@ class HeatMap:
 def score_axis(scores: Mapping[Entry, Estimate], baselines: Mapping[str, float]) -> Axis:
     ends = [end for score in scores.values() for end in (score.low, score.high)]
     # A baseline far below all models would shrink their intervals to dots, so the legend alone gives it.
-    near = [value for value in baselines.values() if min(ends) - value <= 2 * (max(ends) - min(ends))]
+    reach = 2 * (max(ends) - min(ends)) if len(scores) > 1 else math.inf
+    near = [value for value in baselines.values() if min(ends) - value <= reach]
     return Axis.over([*ends, *near], all(score.share for score in scores.values()))
 
 
 def against_size(scores: Mapping[Entry, Estimate]) -> Scatter | None:
-    """Score against the logarithm of size, for the models whose size is known."""
+    """Score against the logarithm of size, for the models whose size is known, if there are two."""
     logs = {
         entry: math.log10(entry.run.model.parameters) for entry in scores if entry.run.model.parameters > 0
     }
-    if not logs:
+    if len(logs) < 2:
         return None
     low, high = min(logs.values()) - 0.2, max(logs.values()) + 0.2
     factors = (1, 2, 5) if high - low < 1.6 else (1, 3) if high - low < 3 else (1,)

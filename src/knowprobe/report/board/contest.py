@@ -85,6 +85,10 @@ class Contest:
         return sum(self.sizes.values())
 
     @property
+    def filled(self) -> bool:
+        return any(cell.filled for cell in self.cells.values())
+
+    @property
     def ranked(self) -> dict[Entry, Estimate]:
         return {entry: cell.score for entry, cell in self.cells.items() if cell.rank and cell.score}
 

@@ -47,6 +47,13 @@ class Division:
     def ranked(self) -> dict[Entry, Estimate]:
         return {row.entry: row.score for row in self.rows if row.score}
 
+    @property
+    def outside(self) -> list[str]:
+        """The tasks that do not count, or their family where none of its tasks does."""
+        counted = {contest.family for contest in self.weights}
+        left = (contest for contest in self.contests if contest not in self.weights)
+        return list(dict.fromkeys(each.task if each.family in counted else each.family for each in left))
+
     def ranks(self, row: Row) -> bool:
         """Whether a run has an overall rank or, where there is no overall score, a rank in some task."""
         if self.weights:
