@@ -4,7 +4,10 @@ The stock modules run unchanged, and so do their weights, however they are store
 steps in at each operation.
 """
 
+import math
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,7 +16,7 @@ from torch.nn import Parameter, functional
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
-from knowprobe.engine.devices import fast_dtype, has_onednn
+from knowprobe.engine.devices import fast_dtype, has_onednn, keep_freed_memory
 
 HALVES = (torch.float16, torch.bfloat16)
 # Converted copies of fp32 weights are kept up to this size. The rest are converted for each batch.
@@ -29,6 +32,8 @@ class Products:
     def __init__(self, device: torch.device, *, copies: bool) -> None:
         kinds = (torch.float32, fast_dtype(device, torch.float32)) if has_onednn(device) else ()
         self._onednn = set(kinds)
+        if device.type == "cpu":
+            keep_freed_memory()
         # The weight is held beside its copy, so that its id is never reused.
         self._copies: dict[tuple[int, torch.dtype], tuple[Tensor, Tensor]] = {}
         self._room = COPY_BYTES if copies else 0
@@ -54,26 +59,60 @@ class Products:
                 if onednn:
                     matrix = torch.ops.mkldnn._reorder_linear_weight(matrix.contiguous(), 1024)
                 self._copies[id(weight), dtype] = weight, matrix
-        x, bias = x.to(dtype), None if bias is None else bias.to(dtype)
-        if onednn:
-            result: Tensor = torch.ops.mkldnn._linear_pointwise(x, matrix, bias, "none", [], "")
-            return result.float()
-        return functional.linear(x, matrix, bias).float()
+        bias = None if bias is None else bias.to(dtype)
+        if not onednn:
+            return functional.linear(x.to(dtype), matrix, bias).float()
+        # oneDNN compiles and keeps a kernel for each shape, so the number of rows is rounded up.
+        rows = x.shape[:-1].numel()
+        step = max(32, 1 << max(0, rows.bit_length() - 5))
+        block = torch.empty(rows + -rows % step, x.shape[-1], dtype=dtype)
+        block[:rows].view(x.shape).copy_(x)
+        block[rows:] = 0
+        result: Tensor = torch.ops.mkldnn._linear_pointwise(block, matrix, bias, "none", [], "")
+        return result[:rows].float().view(*x.shape[:-1], result.shape[1])
+
+
+@dataclass
+class Tail:
+    """The products at the end of a pass, after which no position sees another. They run only where it is read."""
+
+    shape: torch.Size
+    """The batch's, [row, position]."""
+    reads: tuple[Tensor, Tensor]
+    start: float = math.inf
+    seen: int = 0
+    """How many products over the whole batch there have been."""
+
+    def apply(self, product: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        if x.shape[:-1] != self.shape:
+            return product(x)
+        self.seen += 1
+        if self.seen <= self.start:
+            return product(x)
+        reads = tuple(index.to(x.device) for index in self.reads)
+        part = product(x[reads])
+        return part.new_zeros(*self.shape, part.shape[1]).index_put_(reads, part)
 
 
 class Arithmetic(TorchFunctionMode):
     """Within this context, products with weights are in `dtype` and all else is in fp32."""
 
-    def __init__(self, products: Products, dtype: torch.dtype, *, stored_in_half: bool) -> None:
+    def __init__(
+        self, products: Products, dtype: torch.dtype, *, stored_in_half: bool, tail: Tail | None = None
+    ) -> None:
         super().__init__()
         self._products, self._dtype, self._stored_in_half = products, dtype, stored_in_half
+        self._tail = tail
 
     def __torch_function__(
         self, func: Callable[..., Any], types: object, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         if not kwargs:
             if func is functional.linear and isinstance(args[1], Parameter) and args[1].ndim == 2:
-                return self._products(args[0], args[1], args[2] if len(args) > 2 else None, self._dtype)
+                product = partial(
+                    self._products, weight=args[1], bias=args[2] if len(args) > 2 else None, dtype=self._dtype
+                )
+                return self._tail.apply(product, args[0]) if self._tail else product(args[0])
             if func is torch.addmm and isinstance(args[2], Parameter) and args[0].ndim == 1:  # GPT-2's Conv1D
                 return self._products(args[1], args[2], args[0], self._dtype, transposed=True)
         kwargs = kwargs or {}

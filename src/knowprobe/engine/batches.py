@@ -14,7 +14,7 @@ from knowprobe.errors import KnowprobeError
 
 def token_budget(device: torch.device) -> int:
     # On a CPU, a batch whose activations stay in the cache is the fastest.
-    return 768 if device.type == "cpu" else 32768
+    return 1024 if device.type == "cpu" else 32768
 
 
 @dataclass
@@ -38,9 +38,7 @@ class Batcher:
         while start < len(order):
             width = int(widths[order[start]])
             alike = int(np.searchsorted(descending, -width * (1 - padding), side="right")) - start
-            most = max(1, int(min(self.rows or alike, self.tokens / (width + extra))))
-            # Even batches, since a small remainder would use the device badly.
-            count = most if self.rows and alike >= most else -(-alike // -(-alike // most))
+            count = max(1, int(min(alike, self.rows or alike, self.tokens / (width + extra))))
             if self._fits(work, order[start : start + count]):
                 start += count
             else:

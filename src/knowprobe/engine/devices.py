@@ -1,6 +1,9 @@
 """What a device is good at."""
 
+import ctypes
+import platform
 import sys
+from functools import cache
 from typing import Literal
 
 import torch
@@ -33,6 +36,16 @@ def has_onednn(device: torch.device) -> bool:
         and torch.backends.mkldnn.is_available()
         and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     )
+
+
+@cache
+def keep_freed_memory() -> None:
+    """glibc would hand each layer's activations back to the system, and fault them in again for the next."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 2**28)
+        libc.mallopt(mmap_threshold, 2**25)
 
 
 def fast_dtype(device: torch.device, stored: torch.dtype) -> torch.dtype | None:

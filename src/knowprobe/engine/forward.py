@@ -1,14 +1,16 @@
 """One forward pass of a stock module, with its output layer run only at the positions that are read."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from knowprobe.engine.arithmetic import HALVES, Arithmetic, Products
+from knowprobe.engine.arithmetic import HALVES, Arithmetic, Products, Tail
+
+Pass = Callable[[Mapping[str, Any], Tensor, Tensor, torch.dtype], Tensor]
 
 
 class _Reached(Exception):
@@ -29,10 +31,10 @@ class Forward:
             {"use_cache": False} if "use_cache" in inspect.signature(module.forward).parameters else {}
         )
 
-    def arithmetic(self, dtype: torch.dtype) -> AbstractContextManager[object]:
+    def arithmetic(self, dtype: torch.dtype, tail: Tail | None = None) -> AbstractContextManager[object]:
         if self._as_stored:
             return nullcontext()
-        return Arithmetic(self.products, dtype, stored_in_half=self._stored_in_half)
+        return Arithmetic(self.products, dtype, stored_in_half=self._stored_in_half, tail=tail)
 
     def tree_inputs(self, depths: Tensor) -> dict[str, Tensor]:
         """What makes each node of rows in depth-first order see its ancestors and itself alone."""
@@ -47,9 +49,9 @@ class Forward:
             "attention_mask": mask.masked_fill_(hidden, torch.finfo(dtype).min)[:, None],
         }
 
-    def plain(self, inputs: Mapping[str, Any], dtype: torch.dtype) -> Tensor:
+    def plain(self, inputs: Mapping[str, Any], dtype: torch.dtype, tail: Tail | None = None) -> Tensor:
         """The module's own logits, [row, position, token]."""
-        with self.arithmetic(dtype):
+        with self.arithmetic(dtype, tail):
             logits: Tensor = self.module(**inputs, **self._fixed).logits
         return logits
 
@@ -68,7 +70,14 @@ class Forward:
         """The same, for a module whose output layer cannot be hooked."""
         return _at(self.plain(inputs, dtype), rows, columns).float()
 
-    def states(self, inputs: Mapping[str, Any], rows: Tensor, columns: Tensor, dtype: torch.dtype) -> Tensor:
+    def states(
+        self,
+        inputs: Mapping[str, Any],
+        rows: Tensor,
+        columns: Tensor,
+        dtype: torch.dtype,
+        tail: Tail | None = None,
+    ) -> Tensor:
         """What goes into the output layer, [read, feature]."""
 
         def stop(_: object, args: tuple[Tensor, ...]) -> None:
@@ -76,11 +85,22 @@ class Forward:
 
         try:
             with self.output_layer.register_forward_pre_hook(stop):
-                self.plain(inputs, dtype)
+                self.plain(inputs, dtype, tail)
         except _Reached as reached:
             states: Tensor = reached.args[0]
             return states.float()
         raise LookupError("the module does not call its output layer")
+
+    def trimmed(self, start: int, count: int) -> Pass:
+        """`states`, where those of the pass's `count` products that come after `start` run only at the reads."""
+
+        def states(inputs: Mapping[str, Any], rows: Tensor, columns: Tensor, dtype: torch.dtype) -> Tensor:
+            tail = Tail(inputs["input_ids"].shape, (rows, columns), start)
+            found = self.states(inputs, rows, columns, dtype, tail)
+            # A module may take another way through its layers for another length.
+            return found if tail.seen == count else self.states(inputs, rows, columns, dtype)
+
+        return states
 
 
 def _at(tensor: Tensor, rows: Tensor, columns: Tensor) -> Tensor:

@@ -21,7 +21,7 @@ FIRST_AUDIT, LATER_AUDIT = 96, 12
 # With fewer measurements than this, no margin counts as safe.
 FEWEST_ERRORS = 32
 # The safe margin, in root mean squares of the error.
-SAFETY = 4.0
+SAFETY = 3.0
 
 
 @dataclass
@@ -58,11 +58,9 @@ class Guard:
             errors = rescore(close)
             self.errors += errors[np.isfinite(errors)].tolist()
             done[close] = True
-            # This chunk may be noisier than the task so far.
-            safe = max(
-                _safe_margin(self.errors),
-                _safe_margin(self.errors[min(known, len(self.errors) - FEWEST_ERRORS) :]),
-            )
+            safe = _safe_margin(self.errors)
+            if len(own := self.errors[known:]) >= FEWEST_ERRORS:  # This chunk may be the noisiest so far.
+                safe = max(safe, SAFETY * _root_mean_square(own))
             close = np.flatnonzero(~(margins() > safe) & ~done)
         self._exact_tokens += self._tokens_since()
         self._rescored += int(done.sum())
@@ -80,6 +78,9 @@ class Guard:
 def _safe_margin(errors: list[float]) -> float:
     if len(errors) < FEWEST_ERRORS:
         return np.inf
-    sizes = np.abs(errors)
-    # The second term is the larger where errors have heavy tails.
-    return float(max(SAFETY * np.sqrt(np.mean(sizes**2)), 1.25 * np.quantile(sizes, 0.99)))
+    # The second is the larger where errors have heavy tails.
+    return max(SAFETY * _root_mean_square(errors), 1.1 * float(np.quantile(np.abs(errors), 0.99)))
+
+
+def _root_mean_square(errors: list[float]) -> float:
+    return float(np.sqrt(np.mean(np.square(errors))))

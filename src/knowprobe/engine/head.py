@@ -29,7 +29,7 @@ class LinearHead:
     def log_probabilities(self, states: Tensor, which: Tensor, targets: Tensor) -> Tensor:
         """Of `targets[i]` in `states[which[i]]`."""
         # Logits are made and reduced a block at a time, which fits the processor's cache.
-        block = max(1024, (2**20 if states.device.type == "cpu" else 2**28) // len(states))
+        block = 2048 if states.is_cpu else max(2048, 2**28 // len(states))
         sums, picked = [], torch.zeros(len(targets), device=states.device)
         for start in range(0, len(self.weight), block):
             logits = self.over(slice(start, start + block))(states)

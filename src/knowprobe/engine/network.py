@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from knowprobe.engine.batches import Batcher, token_budget
-from knowprobe.engine.forward import Forward
+from knowprobe.engine.forward import Forward, Pass
+from knowprobe.engine.arithmetic import Tail
 from knowprobe.engine.head import Head, LinearHead, StockHead
 from knowprobe.engine.layout import Layout, Sharing, lay_out
 from knowprobe.engine.reads import Ints, Reads, lengths_of, ranges
 from knowprobe.errors import KnowprobeError
 
 Family = Literal["masked", "causal", "seq2seq"]
-Pass = Callable[[Mapping[str, Any], Tensor, Tensor, torch.dtype], Tensor]
 # Takes a batch's reads, the distinct states among them, and for each read its state.
 Consumer = Callable[[Tensor, Tensor, Tensor], None]
 
@@ -153,11 +153,23 @@ class Network:
         with suppress(Exception):
             head = LinearHead(layer.weight.detach(), layer.bias, forward.products)
             if _agree(head.over(slice(None))(forward.states(inputs, *where, torch.float32)), plain):
-                return forward.states, head
+                return self._trim(inputs, where) if self.family == "masked" else forward.states, head
         with suppress(Exception):
             if _agree(forward.logits(inputs, *where, torch.float32), plain, forward.tolerance):
                 return forward.logits, StockHead(plain.shape[1])
         return forward.all_logits, StockHead(plain.shape[1])
+
+    def _trim(self, inputs: Mapping[str, Any], where: tuple[Tensor, Tensor]) -> Pass:
+        """A masked model is read at one position in ten, so most of its last layer is not needed."""
+        tail = Tail(inputs["input_ids"].shape, where)
+        whole = self._forward.states(inputs, *where, torch.float32, tail)
+        best: Pass = self._forward.states
+        for start in reversed(range(tail.seen)):
+            trimmed = self._forward.trimmed(start, tail.seen)
+            if not _agree(trimmed(inputs, *where, torch.float32), whole, TOLERANCE / 10):
+                break
+            best = trimmed
+        return best
 
     def _check_causal(self) -> None:
         tokens = np.stack([self._sample, np.concatenate([self._sample[:3], self._sample[:2:-1]])])

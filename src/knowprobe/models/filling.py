@@ -165,8 +165,11 @@ def _verdicts(scores: Tensor, golds: Tensor, others: Tensor) -> Floats:
     """For each row: top column, rank, whether first if filtered, margin, and whether a tie needs breaking."""
     best, columns = scores.topk(min(scores.shape[1], max(*CUTOFFS, others.shape[1] + 1) + 1))
     gold = scores.gather(1, golds.clamp(min=0)[:, None])
-    above = (scores > gold).sum(dim=1)
-    tied = (best[:, 0] == best[:, 1]) | ((golds != PAD) & ((scores == gold).sum(dim=1) > 1))
+    # Counting through signs is several times faster than through booleans.
+    signs = (scores - gold).sign_()
+    unequal = signs.norm(p=1, dim=1)
+    above = (unequal + signs.sum(dim=1)) / 2
+    tied = (best[:, 0] == best[:, 1]) | ((golds != PAD) & (unequal < scores.shape[1] - 1))
 
     # The gold word is within a cut-off k if it beats the kth of its rivals.
     is_gold = columns == golds[:, None]
