@@ -3,6 +3,7 @@
 python perf/gate.py time                       on made-up runs of LAMA's full size
 python perf/gate.py time BASELINE CANDIDATE    on yours
 python perf/gate.py simulate                   2,000 seeded trials of 1,000 items
+python perf/gate.py seeds                      the same, where training seeds shift each model
 """
 
 import argparse
@@ -16,6 +17,7 @@ from pathlib import Path
 import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+import seed_trials
 from made_up import rows_of, write_run
 from simulation import SCENARIOS, coverage, false_alarms
 
@@ -93,9 +95,21 @@ def simulate(trials: int) -> None:
     print(f"A gate over ten tasks fires on {false_alarms(trials):.2%} of trials without a change")
 
 
+def simulate_seeds(trials: int) -> None:
+    print("seeds, spread, score covered, difference covered, false alarms, drops of 5 and 10 points caught")
+    for seeds, spread in [((3, 3), 0), ((3, 3), 0.01), ((3, 3), 0.03), ((3, 1), 0.01), ((2, 10), 0.01)]:
+        rates = [*seed_trials.coverage(trials, spread, seeds), seed_trials.failures(trials, spread, seeds)]
+        rates += [seed_trials.failures(trials // 10, spread, seeds, drop) for drop in (0.05, 0.1)]
+        print(f"{seeds[0]} and {seeds[1]}", f"{100 * spread:g}", *(f"{it:.1%}" for it in rates), sep=", ")
+    score, change = seed_trials.coverage(trials, 0.01, metric=seed_trials.F1)
+    print(f"F1 with three seeds: intervals cover {score:.1%} of scores and {change:.1%} of differences")
+    alarms = seed_trials.failures(trials // 4, 0.02, tasks=10)
+    print(f"A gate over ten tasks with a spread of 2 fires on {alarms:.1%} of {trials // 4:,} trials")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("what", choices=["time", "simulate"])
+    parser.add_argument("what", choices=["time", "simulate", "seeds"])
     parser.add_argument("runs", nargs="*", type=Path)
     parser.add_argument("--trials", type=int, default=2000)
     arguments = parser.parse_args()
@@ -103,6 +117,8 @@ if __name__ == "__main__":
         parser.error("give a baseline and a candidate, or neither")
     if arguments.what == "simulate":
         simulate(arguments.trials)
+    elif arguments.what == "seeds":
+        simulate_seeds(arguments.trials)
     else:
         with tempfile.TemporaryDirectory() as scratch:
             time_gate(*(arguments.runs or made_up_runs(Path(scratch))), Path(scratch))

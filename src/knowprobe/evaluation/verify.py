@@ -115,6 +115,10 @@ def _record_faults(task: Task, result: TaskRecord, rows: pa.Table) -> Iterator[s
         claimed, slack = result.metrics[name], _RESAMPLING_SLACK * (score.high - score.low) + 1e-9
         if claimed.metric != score.metric or not _same(claimed.value, score.value):
             yield f"run.json has {name} {claimed.value:.6g}, but the rows give {score.value:.6g}"
+        elif not _same(claimed.seeds, score.seeds):
+            yield f"the seeds' values of {name} do not follow from the rows"
+        elif not _same(claimed.spread, score.spread):
+            yield f"the spread of {name} over seeds does not follow from the rows"
         elif max(abs(claimed.low - score.low), abs(claimed.high - score.high)) > slack:
             yield f"the interval of {name} does not follow from the rows"
 
@@ -124,6 +128,6 @@ def _same(claimed: Any, expected: Any) -> bool:
         return claimed.keys() == expected.keys() and all(
             _same(claimed[key], expected[key]) for key in expected
         )
-    return (
-        isclose(claimed, expected, abs_tol=1e-9) if isinstance(expected, float) else bool(claimed == expected)
-    )
+    if isinstance(expected, float) and claimed is not None:
+        return isclose(claimed, expected, abs_tol=1e-9)
+    return bool(claimed == expected)

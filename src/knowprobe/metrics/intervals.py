@@ -1,19 +1,40 @@
 """95% intervals of a score."""
 
-from statistics import NormalDist
+from collections.abc import Callable, Sequence
+from functools import cache
 
 import numpy as np
 
 from knowprobe.metrics.metric import Floats, Metric
 from knowprobe.metrics.sample import Sample
+from knowprobe.metrics.seeds import Luck, Z
 
 RESAMPLES = 2000
 # The counts that are drawn at once: few enough to stay in the processor's cache.
 _BLOCK = 2**17
-Z = NormalDist().inv_cdf(0.975)
 
 
 def interval(sample: Sample, metric: Metric) -> tuple[float, float]:
+    return intervals(sample, [metric])[0]
+
+
+def intervals(sample: Sample, metrics: Sequence[Metric]) -> list[tuple[float, float]]:
+    """The intervals over items and seeds of metrics that have the same columns, from one resampling."""
+    resampled = cache(lambda: resample(sample))
+    return [_with_seeds(sample, metric, *_over_items(sample, metric, resampled)) for metric in metrics]
+
+
+def _with_seeds(sample: Sample, metric: Metric, low: float, high: float) -> tuple[float, float]:
+    """The interval of the seeds' sums, moved to the mean of their scores and widened by their spread."""
+    if len(sample.seeds) < 2:
+        return low, high
+    pooled, value, luck = float(metric.score(sample.sums())), sample.score(metric), Luck.of(sample, metric)
+    low, high = value - luck.widen(pooled - low), value + luck.widen(high - pooled)
+    least = 0.0 if sample.values.min() >= 0 else -1.0 if metric.share else low
+    return max(low, least), max(value, min(high, 1.0)) if metric.share else high
+
+
+def _over_items(sample: Sample, metric: Metric, resampled: Callable[[], Floats]) -> tuple[float, float]:
     """Wilson's interval for a plain share, else a percentile bootstrap within fixed groups."""
     value = float(metric.score(sample.sums()))
     pooled = metric.average == "items" or len(sample.names) == 1
@@ -22,7 +43,7 @@ def interval(sample: Sample, metric: Metric) -> tuple[float, float]:
     )
     if hit_or_miss and pooled:
         return wilson(value, len(sample))
-    low, high = np.quantile(metric.score(resample(sample)), (0.025, 0.975))
+    low, high = np.quantile(metric.score(resampled()), (0.025, 0.975))
     if hit_or_miss and np.isclose(low, high):
         # No group holds both a hit and a miss. Resampling would claim certainty.
         return wilson(value, sample.effective_size())

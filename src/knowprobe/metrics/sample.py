@@ -1,18 +1,18 @@
 """Rows reduced to one line of statistics for each item: the unit that is resampled and paired."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from knowprobe.metrics.metric import Floats, Metric
+from knowprobe.metrics.metric import FORMULAS, Floats, Metric
 
 
 @dataclass(frozen=True)
 class Sample:
-    """One metric's statistics. The rows of an item, such as a fact's templates, are added up."""
+    """One metric's statistics. The rows of an item, such as a fact's templates, are added up in each seed."""
 
     items: NDArray[np.uint64]
     """The items' ids as numbers, in ascending order."""
@@ -21,20 +21,33 @@ class Sample:
     names: tuple[str, ...]
     """The groups that have an item, in sorted order."""
     values: Floats
-    """[item, column]: the metric's columns, then the number of rows."""
+    """[item, column]: the metric's columns, then the number of rows. With seeds, the mean over them."""
+    seeds: tuple[int, ...] = ()
+    """The training seeds in ascending order, if the rows have any."""
+    seed_values: Floats | None = None
+    """[seed, item, column], where there are several seeds."""
 
     @classmethod
     def of(cls, rows: pa.Table, metric: Metric) -> Self:
-        """The sample of the rows that were scored."""
-        rows = rows.select(["item", "group", *metric.columns]).filter(rows["skipped"].is_null())
+        """The sample of the rows that were scored. With seeds, an item has to be scored in all of them."""
+        seeded = ["seed"] if "seed" in rows.column_names else []
+        seeds = tuple(sorted(map(int, rows["seed"].unique().to_pylist()))) if seeded else ()
+        rows = rows.select(["item", "group", *seeded, *metric.columns]).filter(rows["skipped"].is_null())
         items, first, item_of_row = np.unique(
             as_numbers(rows["item"]), return_index=True, return_inverse=True
         )
         coded = rows["group"].combine_chunks().dictionary_encode()
         names, order = np.unique(np.array(coded.dictionary.to_pylist(), dtype=object), return_inverse=True)
         columns = [_floats(rows[name].combine_chunks()) for name in metric.columns]
-        values = _add_up(item_of_row, np.column_stack([*columns, np.ones(len(rows))]), len(items))
-        return cls(items, order[_numpy(coded.indices)[first]], tuple(names), values)
+        lines = np.column_stack([*columns, np.ones(len(rows))])
+        groups = order[_numpy(coded.indices)[first]]
+        if len(seeds) < 2 or not len(rows):
+            return cls(items, groups, tuple(names), _add_up(item_of_row, lines, len(items)), seeds)
+        places = np.searchsorted(seeds, _numpy(rows["seed"].combine_chunks())) * len(items) + item_of_row
+        each = _add_up(places, lines, len(seeds) * len(items)).reshape(len(seeds), len(items), -1)
+        return cls(items, groups, tuple(names), each.mean(axis=0), seeds, each).take(
+            each[..., -1].all(axis=0)
+        )
 
     def __len__(self) -> int:
         return len(self.items)
@@ -42,9 +55,26 @@ class Sample:
     def take(self, chosen: NDArray[np.bool_] | NDArray[np.intp]) -> Self:
         """The chosen items, without the groups that this leaves empty."""
         present, groups = np.unique(self.groups[chosen], return_inverse=True)
-        return type(self)(
-            self.items[chosen], groups, tuple(self.names[i] for i in present), self.values[chosen]
-        )
+        names = tuple(self.names[i] for i in present)
+        each = None if self.seed_values is None else self.seed_values[:, chosen]
+        return type(self)(self.items[chosen], groups, names, self.values[chosen], self.seeds, each)
+
+    def by_seed(self) -> list[Self]:
+        """A sample for each seed, or this one alone."""
+        if self.seed_values is None:
+            return [self]
+        return [replace(self, values=values, seeds=(), seed_values=None) for values in self.seed_values]
+
+    def seed_scores(self, metric: Metric) -> Floats:
+        return np.array([metric.score(each.sums()) for each in self.by_seed()])
+
+    def score(self, metric: Metric) -> float:
+        """The mean of the seeds' scores. For a ratio such as F1, that is not the score of their sums."""
+        return float(self.seed_scores(metric).mean())
+
+    def group_scores(self, metric: Metric) -> dict[str, float]:
+        scores = np.mean([metric.score(each.sums()[:, None]) for each in self.by_seed()], axis=0)
+        return dict(zip(self.names, scores.tolist(), strict=True))
 
     def effective_size(self) -> float:
         """The number of items whose plain mean would be as precise as the mean over these groups."""
@@ -54,6 +84,26 @@ class Sample:
     def sums(self) -> Floats:
         """[group, column], as `Metric.score` takes them."""
         return _add_up(self.groups, self.values, len(self.names))
+
+    def score_after(self, metric: Metric, sums: Floats, changes: Floats) -> Floats:
+        """For each item, the score if its line of `changes` is added to `sums`, but for a constant."""
+        formula = FORMULAS[metric.formula]
+        if metric.average == "groups":
+            return formula(sums[self.groups] + changes) / len(sums)
+        return formula(sums.sum(axis=0) + changes)
+
+    def without_each(self, metric: Metric) -> Floats:
+        """For each item, the score without it, but for a constant of its group."""
+        sums, sizes = self.sums(), np.bincount(self.groups)[self.groups, None]
+        # The others of its group stand in for the item, so that the group keeps its weight.
+        others = (sums[self.groups] - self.values) / np.maximum(sizes - 1, 1)
+        return self.score_after(metric, sums, np.where(sizes > 1, others - self.values, 0))
+
+    def jackknife(self, without_each: Floats) -> float:
+        """The variance of a statistic within fixed groups, from its values without each item."""
+        sizes = np.bincount(self.groups)[self.groups]
+        deviations = without_each - np.bincount(self.groups, without_each)[self.groups] / sizes
+        return float((deviations**2 * (sizes - 1) / sizes).sum())
 
 
 def as_numbers(ids: pa.ChunkedArray) -> NDArray[np.uint64]:

@@ -27,8 +27,8 @@ class Change(Difference):
 
     @classmethod
     def of(cls, pair: Pair) -> "Change":
-        gains = pair.gains()
-        return cls(**asdict(difference(pair)), gained=int((gains > 0).sum()), lost=int((gains < 0).sum()))
+        moves = pair.moves()
+        return cls(**asdict(difference(pair)), gained=int((moves > 0).sum()), lost=int((moves < 0).sum()))
 
     def cells(self, share: bool) -> list[str]:
         counts = (self.gained, self.lost, self.items)
@@ -46,10 +46,10 @@ class TaskComparison:
     pair: Pair = field(repr=False)
 
     def gained(self) -> tuple[Item, ...]:
-        return self.match.describe(self.pair.a.items[self.pair.gains() > 0])
+        return self.match.describe(self.pair.a.items[self.pair.moves() > 0])
 
     def lost(self) -> tuple[Item, ...]:
-        return self.match.describe(self.pair.a.items[self.pair.gains() < 0])
+        return self.match.describe(self.pair.a.items[self.pair.moves() < 0])
 
     def only_a(self) -> tuple[Item, ...]:
         return self.match.describe(_only_a(self.match, self.pair))
@@ -78,7 +78,7 @@ class TaskComparison:
                 if name != self.metric
             ]
             lines += [*text_table([["other metric", *_HEADER], *rows], "l" + "r" * 8), ""]
-        moved = [name for name, change in self.groups.items() if change.gained or change.lost]
+        moved = [name for name, it in self.groups.items() if it.gained or it.lost or abs(it.change) > 1e-12]
         moved.sort(key=lambda name: self.pair.direction * self.groups[name].change)
         if len(self.groups) > 1 and moved:
             shown = moved if most is None or len(moved) <= 2 * most else moved[:most] + moved[-most:]

@@ -7,7 +7,7 @@ from os import PathLike
 import numpy as np
 
 from knowprobe.errors import KnowprobeError
-from knowprobe.metrics.paired import Pair, difference, paired_test, smallest_drop
+from knowprobe.metrics.paired import Pair, difference, regression_test, smallest_drop
 from knowprobe.metrics.significance import holm
 from knowprobe.report.layout import amount, counted, p_value
 from knowprobe.report.limits import about, coverage, has_limit, limits
@@ -41,8 +41,8 @@ class _Test:
 
     def movement(self) -> str:
         a, b = (number(score, self.pair.metric.share) for score in self.pair.scores())
-        gains = self.pair.gains()
-        return f"{a} to {b}, {(gains < 0).sum():,} lost and {(gains > 0).sum():,} gained of {len(gains):,}"
+        moves = self.pair.moves()
+        return f"{a} to {b}, {(moves < 0).sum():,} lost and {(moves > 0).sum():,} gained of {len(moves):,}"
 
 
 def gate(
@@ -116,7 +116,7 @@ def _relations(test: _Test, rule: TaskRule) -> Iterator[_Test]:
 def _corrected(tests: list[_Test]) -> list[_Test]:
     """The tests with their p-values, corrected for the number that are gated."""
     gated = [test for test in tests if test.gated]
-    adjusted = iter(holm([paired_test(it.pair, it.tolerance) if it.drop > 0 else 1.0 for it in gated]))
+    adjusted = iter(holm([regression_test(it.pair, it.tolerance) if it.drop > 0 else 1.0 for it in gated]))
     return [replace(test, p=next(adjusted)) if test.gated else test for test in tests]
 
 
@@ -155,7 +155,7 @@ def _drops(test: _Test, relations: list[_Test]) -> Iterator[Finding]:
         )
         # A large drop has thousands of items, and is better told by its relations.
         details = _lost_most(each) if len(each.pair.a.names) > 1 else ()
-        lost = each.pair.a.items[(each.pair.gains() < 0) & (not details)]
+        lost = each.pair.a.items[(each.pair.moves() < 0) & (not details)]
         yield about(match, "regression", test.metric + where, message, lost, details)
 
 
@@ -190,9 +190,10 @@ def _blind_spots(
     for test in blind:
         fell = test.drop > test.tolerance + 1e-12
         problem = f"{test.metric} is worse ({test.movement()}), but" if fell else f"for {test.metric},"
+        seeds = " at this spread over seeds. Add seeds or" if test.pair.luck else ". Add"
         message = (
             f"{problem} no drop could be significant: the baseline has too little to lose "
-            f"on {counted(len(test.pair), 'item')}. Add items, or set max_lost or a floor."
+            f"on {counted(len(test.pair), 'item')}{seeds} items, or set max_lost or a floor."
         )
         hopeless = fell and len(blind) == len(gated) and not decided
         found.append(

@@ -49,8 +49,9 @@ def coverage(match: Match, rule: TaskRule) -> Iterator[Finding]:
 def limits(match: Match, rule: TaskRule, pair: Pair) -> Iterator[Finding]:
     """Findings about the limits that the user set. `pair` holds the main metric."""
     result = match.b.tasks[match.task]
-    is_lost = pair.gains() < 0
-    gone = np.concatenate([pair.a.items[is_lost], match.absent, match.unscored])
+    is_lost = pair.moves() < 0
+    # A critical item may not get worse even in the mean over seeds.
+    gone = np.concatenate([pair.a.items[is_lost | (pair.gains() < 0)], match.absent, match.unscored])
     if len(critical := np.intersect1d(match.critical(), gone)):
         message = f"{counted(len(critical), 'critical item')} got worse or went missing."
         yield about(match, "regression", "critical items", message, critical)

@@ -13,7 +13,7 @@ from knowprobe.metrics.metric import Metric
 from knowprobe.metrics.paired import Pair
 from knowprobe.metrics.sample import Sample, as_numbers
 from knowprobe.results.run import Run, rows_file
-from knowprobe.results.wording import caveats
+from knowprobe.results.wording import caveats, single_seed
 
 Ids = NDArray[np.uint64]
 
@@ -83,10 +83,12 @@ class Match:
 
     @cached_property
     def unscored(self) -> Ids:
-        """Items that a scored and b could not, in some or all of their templates."""
+        """Items that a scored and b could not, in some or all of their templates or seeds."""
         if self.rows_b["skipped"].null_count == len(self.rows_b):
             return np.zeros(0, np.uint64)
         rows = self.rows_b.filter(self.rows_b["skipped"].is_valid())
+        if "seed" in rows.column_names:
+            return np.intersect1d(as_numbers(rows["item"]), self._main_samples[0].items)
         scored = self.rows_a.filter(self.rows_a["skipped"].is_null())
         return np.unique(as_numbers(rows["item"])[np.isin(as_numbers(rows["id"]), as_numbers(scored["id"]))])
 
@@ -123,8 +125,10 @@ class Match:
         notes += [f"{name_b}: {note}" for note in of_b if note not in of_a]
         if a.precision != b.precision:
             notes.append(f"precision differs: {a.precision} and {b.precision}")
-        if a.setting == "fine-tuned":
+        if single_seed(a) and single_seed(b):
             notes.append("the test covers the choice of items, not the luck of a training seed")
+        elif single_seed(a) or single_seed(b):
+            notes.append("the test takes the single seed to vary as much as the other run's seeds do")
         return notes
 
     def describe(self, items: Ids) -> tuple[Item, ...]:
@@ -137,8 +141,12 @@ class Match:
             for rows, row_items in zip(self._with_text, self._row_items, strict=True)
         )
         found: dict[str, Item] = {}
+        # A seed that only one run has would show an item without its answer in the other.
+        paired = {of_a[key]["item"] for key in of_a.keys() & of_b.keys()}
         for key, row in {**of_b, **of_a}.items():
             before, after = of_a.get(key, {}), of_b.get(key, {})
+            if row["item"] in paired and not (before and after):
+                continue
             text = row if row["prompt"] is not None else after or row
             item = Item(
                 key,
@@ -194,6 +202,13 @@ def obstacle(a: Run, b: Run, task: str) -> str | None:
         cause = f" ({'; '.join(options)})" if options else ""
         return f"The protocols differ{cause}. Run both with the same options and version of knowprobe."
     return None if first.metrics else f"It has no score in {a.path}."
+
+
+def sample_rows(run: Run, task: str, metric: Metric) -> pa.Table:
+    """The rows with at least the columns that a sample needs."""
+    if run.tasks[task].setting == "fine-tuned" or any(it.seeds for it in run.tasks[task].metrics.values()):
+        return run.rows(task)
+    return run.rows(task, list(dict.fromkeys(["item", "group", "skipped", *metric.columns])))
 
 
 def checked_sample(run: Run, task: str, rows: pa.Table, metric: Metric) -> Sample:

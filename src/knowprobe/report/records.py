@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from knowprobe.catalog.lookup import definitions
-from knowprobe.results.record import Score, TaskRecord
+from knowprobe.results.record import SUBMITTED, Score, TaskRecord
 from knowprobe.results.run import Run
 from knowprobe.results.wording import caveats, coverage
 
@@ -18,7 +18,8 @@ _PIPELINES = {"masked": "fill-mask", "causal": "text-generation", "seq2seq": "te
 def eee_record(run: Run, tasks: Sequence[str], organization: str, relationship: str) -> dict[str, Any]:
     """The run as an aggregate record of Every Eval Ever 0.3.0, with a result for each task and metric."""
     now, model, model_id = str(int(time.time())), run.model, _model_id(run)
-    facts = model.model_dump(exclude={"name"}, exclude_none=True)
+    unknown = {"parameters", "architecture"} if model.family == SUBMITTED else set()
+    facts = model.model_dump(exclude={"name", *unknown}, exclude_none=True)
     return {
         "schema_version": "0.3.0",
         "evaluation_id": f"knowprobe/{model_id}/{now}",
@@ -74,7 +75,14 @@ def model_index(run: Run, tasks: Sequence[str]) -> dict[str, Any]:
                         "type": name,
                         "name": name + (" (lower is better)" if score.better == "lower" else ""),
                         "value": round(score.value, 4),
-                        "args": {"ci95_low": round(score.low, 4), "ci95_high": round(score.high, 4)},
+                        "args": {
+                            key: round(value, 4)
+                            for key, value in {
+                                "ci95_low": score.low,
+                                "ci95_high": score.high,
+                                **_seeds(score),
+                            }.items()
+                        },
                     }
                     for name, score in _scores(result)
                 ],
@@ -107,7 +115,9 @@ def _eee_result(run: Run, task: str, name: str, score: Score) -> dict[str, Any]:
         },
         "score_details": {
             "score": score.value,
-            "details": {key: str(value) for key, value in details.items() if value},
+            "details": {key: str(value) for key, value in details.items() if value}
+            # The schema's own `standard_deviation` is that over items.
+            | {key: str(value) for key, value in _seeds(score).items()},
             "uncertainty": {
                 "confidence_interval": {"lower": score.low, "upper": score.high, "confidence_level": 0.95},
                 "num_samples": result.scored,
@@ -118,6 +128,13 @@ def _eee_result(run: Run, task: str, name: str, score: Score) -> dict[str, Any]:
             "additional_details": protocol,
         },
     }
+
+
+def _seeds(score: Score) -> dict[str, float]:
+    if score.spread is None:
+        return {"seeds": 1} if score.seeds else {}
+    each = {f"seed_{seed}": value for seed, value in score.seeds.items()}
+    return {"seeds": len(each), "spread": score.spread, **each}
 
 
 def _bounds(score: Score) -> tuple[float | str, float | str]:

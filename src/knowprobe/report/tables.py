@@ -9,15 +9,15 @@ from functools import reduce
 
 import numpy as np
 
-from knowprobe.metrics.intervals import interval
 from knowprobe.metrics.paired import Difference, Pair, difference
 from knowprobe.metrics.sample import Sample
 from knowprobe.metrics.significance import holm
 from knowprobe.report.escape import csv_text, latex_text, markdown_text
 from knowprobe.report.layout import counted, markdown_table
-from knowprobe.report.matching import checked_sample
+from knowprobe.report.matching import checked_sample, sample_rows
 from knowprobe.results.record import Score
 from knowprobe.results.run import Run
+from knowprobe.results.summary import scores_of
 from knowprobe.results.wording import caveats, coverage, number
 
 
@@ -89,6 +89,7 @@ def as_csv(table: Table) -> str:
             line: dict[str, object] = {"model": model, "task": cell.task, "setting": result.setting}
             line |= {"metric": cell.metric, "better": score.better}
             line |= {"value": score.value, "low": score.low, "high": score.high}
+            line |= {"seeds": len(score.seeds) or None, "spread": score.spread}
             line |= {"items": len(cell.sample), "total": result.total}
             if table.baseline:
                 keys = {
@@ -190,6 +191,8 @@ def _grid(table: Table, markup: _Markup, transpose: bool) -> tuple[list[list[str
 def _caption(table: Table, markup: _Markup) -> str:
     cells = [cell for column in table.columns.values() for cell in column.values()]
     sentences = [markup.text("Shares are in percent, plus or minus half the width of the 95% interval.")]
+    if any(cell.score.spread is not None for cell in cells):
+        sentences.append("In brackets: the standard deviation over seeds, which intervals and tests count.")
     if any(cell.best for cell in cells):
         sentences.append("Bold: the best, where all runs have the same items.")
     if any(cell.score.better == "lower" for cell in cells):
@@ -207,8 +210,11 @@ def _caption(table: Table, markup: _Markup) -> str:
 def _shown(cell: Cell, markup: _Markup, notes: dict[str, str]) -> str:
     """A cell's text. Its notes get letters, which are entered in `notes`."""
     score = cell.score
-    value = number(score.value, score.share, digits=1 if score.share else 2)
-    spread = number((score.high - score.low) / 2, score.share, digits=1 if score.share else 2)
+    digits = 1 if score.share else 2
+    value = number(score.value, score.share, digits=digits)
+    spread = number((score.high - score.low) / 2, score.share, digits=digits)
+    if score.spread is not None:
+        spread += f" ({number(score.spread, score.share, digits=digits)})"
     letters = [notes.setdefault(note, _letter(len(notes))) for note in cell.notes]
     marks = markup.marks.get(cell.verdict, "") + (markup.raised % ",".join(letters) if letters else "")
     shown = (markup.bold % value if cell.best else value) + markup.spread % spread
@@ -234,11 +240,9 @@ def _labels(runs: Sequence[Run]) -> list[str]:
 def _cell(run: Run, model: str, task: str, metric: str) -> Cell:
     result = run.tasks[task]
     score = result.metrics[metric]
-    sample = checked_sample(
-        run, task, run.rows(task, ["item", "group", "skipped", *score.columns]), score.metric
-    )
+    sample = checked_sample(run, task, sample_rows(run, task, score.metric), score.metric)
     notes = [f"{coverage(result)} items scored"] if result.scored < result.total else []
-    notes += caveats(result)
+    notes += caveats(result, with_spread=False)
     return Cell(run, model, task, metric, score, sample, ("; ".join(notes),) if notes else ())
 
 
@@ -249,11 +253,8 @@ def _on_shared_items(cells: list[Cell]) -> list[Cell]:
         return cells
 
     def narrowed(cell: Cell) -> Cell:
-        sample, metric = cell.sample.take(np.isin(cell.sample.items, shared)), cell.score.metric
-        low, high = interval(sample, metric)
-        score = cell.score.model_copy(
-            update={"value": float(metric.score(sample.sums())), "low": low, "high": high}
-        )
+        sample = cell.sample.take(np.isin(cell.sample.items, shared))
+        score = scores_of(sample, {cell.metric: cell.score.metric})[cell.metric]
         note = f"on the {len(shared):,} items that all these runs scored"
         return replace(cell, score=score, sample=sample, notes=(*cell.notes, note))
 

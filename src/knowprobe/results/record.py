@@ -42,6 +42,10 @@ class Score(_Record):
     average: Average
     better: Literal["higher", "lower"]
     share: bool
+    seeds: dict[int, float] = {}
+    """Each training seed's value, for a task that has seeds. `value` is their mean."""
+    spread: float | None = None
+    """Their sample standard deviation, if there are several."""
 
     @field_validator("formula")
     @classmethod

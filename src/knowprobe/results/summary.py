@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from knowprobe.metrics.intervals import interval
+from knowprobe.metrics.intervals import intervals
 from knowprobe.metrics.metric import Metric
 from knowprobe.metrics.sample import Sample
 from knowprobe.results.record import Score
@@ -17,16 +17,41 @@ from knowprobe.results.record import Score
 def summarize(rows: pa.Table, metrics: Mapping[str, Metric]) -> dict[str, Any]:
     """The fields `scored`, `skipped`, `metrics` and `groups` of a task's record."""
     reasons = dict(zip(rows["item"].to_pylist(), rows["skipped"].to_pylist(), strict=True))
+    if "seed" in rows.column_names:
+        # An item that one seed could not score counts in none.
+        reasons |= dict(zip(*rows.select(["item", "skipped"]).drop_null().to_pydict().values(), strict=True))
     skipped = Counter(reasons.values())
     scored = skipped.pop(None, 0)
+    samples: dict[tuple[str, ...], Sample] = {}
     scores: dict[str, Score] = {}
     groups: dict[str, dict[str, int | float]] = {}
     for name, metric in metrics.items() if scored else ():
-        sample = Sample.of(rows, metric)
-        sums = sample.sums()
-        low, high = interval(sample, metric)
-        scores[name] = Score(value=float(metric.score(sums)), low=low, high=high, **asdict(metric))
-        values = metric.score(sums[:, None])
-        for group, size, value in zip(sample.names, np.bincount(sample.groups), values, strict=True):
-            groups.setdefault(group, {"scored": int(size)})[name] = float(value)
+        if metric.columns not in samples:
+            samples[metric.columns] = Sample.of(rows, metric)
+            alike = {key: each for key, each in metrics.items() if each.columns == metric.columns}
+            scores |= scores_of(samples[metric.columns], alike)
+        sample = samples[metric.columns]
+        for (group, value), size in zip(
+            sample.group_scores(metric).items(), np.bincount(sample.groups), strict=True
+        ):
+            groups.setdefault(group, {"scored": int(size)})[name] = value
+    scores = {name: scores[name] for name in metrics if scored}
     return {"scored": scored, "skipped": dict(skipped), "metrics": scores, "groups": groups}
+
+
+def scores_of(sample: Sample, metrics: Mapping[str, Metric]) -> dict[str, Score]:
+    """The scores of metrics that all read the sample's columns."""
+    scores = {}
+    for (name, metric), (low, high) in zip(
+        metrics.items(), intervals(sample, list(metrics.values())), strict=True
+    ):
+        each = sample.seed_scores(metric)
+        scores[name] = Score(
+            value=sample.score(metric),
+            low=low,
+            high=high,
+            seeds=dict(zip(sample.seeds, each.tolist(), strict=False)),
+            spread=float(each.std(ddof=1)) if len(each) > 1 else None,
+            **asdict(metric),
+        )
+    return scores

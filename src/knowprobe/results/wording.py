@@ -13,11 +13,33 @@ def coverage(result: TaskRecord) -> str:
     return f"{result.scored:,} of {result.total:,}"
 
 
-def caveats(result: TaskRecord) -> list[str]:
-    """What a reader has to be told wherever the task's score is shown."""
+def caveats(result: TaskRecord, *, with_spread: bool = True) -> list[str]:
+    """What a reader has to be told wherever the task's score is shown.
+
+    `with_spread` adds the main metric's standard deviation over seeds, for places that do not show it.
+    """
     return [
         *(["submitted: the predictions were made elsewhere"] if result.precision == SUBMITTED else []),
+        *_seeds(result, with_spread),
         *(f"partial: {reason}" for reason in result.partial),
         *(f"{count:,} not scored: {reason}" for reason, count in result.skipped.items()),
         *(f"run with {setting}" for setting in settings(result.options)),
     ]
+
+
+def single_seed(result: TaskRecord) -> bool:
+    """Whether the score rests on one training, as that of a checkpoint that came fine-tuned does too."""
+    score = result.metrics.get(result.main)
+    return (
+        score is not None and score.spread is None and (bool(score.seeds) or result.setting == "fine-tuned")
+    )
+
+
+def _seeds(result: TaskRecord, with_spread: bool) -> list[str]:
+    if single_seed(result):
+        return ["a single seed: its interval leaves out the luck of training"]
+    score = result.metrics.get(result.main)
+    if score is None or score.spread is None:
+        return []
+    spread = f" ({result.main} has a standard deviation of {number(score.spread, score.share)})"
+    return [f"mean of {len(score.seeds)} seeds{spread if with_spread else ''}"]
