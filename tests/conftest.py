@@ -43,7 +43,7 @@ def tiny_gpt(tmp_path_factory):
 
 @pytest.fixture
 def cli(monkeypatch, capfd):
-    """Runs the command line in this process, and gives its exit status, standard output and standard error."""
+    """Runs the command line in this process, and gives its exit status, output and error output."""
     from knowprobe.cli.app import main
 
     def call(*words):

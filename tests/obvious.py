@@ -1,4 +1,4 @@
-"""A slow, obvious scorer: one sentence at a time, in fp32, with full logits. It shares no code with knowprobe."""
+"""A slow, obvious scorer: one sentence at a time, in fp32, with full logits."""
 
 import torch
 import transformers

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-from asking import answers_to, blanked
+from asking import answers_to, assert_fills_agree, assert_scores_agree, blanked
 from obvious import Obvious
 from small_data import favouring
 from tiny import CHAT, make_tiny, make_tokenizer
+from transformers.models.bert.tokenization_bert_legacy import BertTokenizerLegacy
 
 from knowprobe.errors import Unavailable
 from knowprobe.models.family import fill_in
@@ -142,3 +143,18 @@ def test_prompts_are_scored_up_to_the_context_and_counted_beyond_it(name, family
         assert 4 <= sum(skipped) <= 11
     assert "longer than" in answers_to(model, [Fill(prompts[-1], vocabulary, "Rome")])[0].reason
     assert "longer than" in answers_to(model, [Score(prompts[-1], vocabulary.words)])[0].reason
+
+
+def test_a_python_tokenizer_gives_what_its_rust_twin_gives(tmp_path):
+    module, rust = make_tiny("bert")
+    (tmp_path / "vocab.txt").write_text("\n".join(sorted(rust.get_vocab(), key=rust.get_vocab().get)))
+    python = BertTokenizerLegacy(tmp_path / "vocab.txt", do_lower_case=False)
+    model, obvious = Model(module, python, "masked"), Obvious(module, rust, "masked")
+    assert_fills_agree(model, obvious)
+    assert_scores_agree(model, obvious)
+    text = f"[MASK] is {BLANK}."
+    assert model.tokens.encode([text]).ids.tolist() == Tokens(rust, "[MASK]").encode([text]).ids.tolist()
+    pair = python("Where?", "New York")
+    assert model.tokens.encode_pairs([("Where?", "New York")]) == [
+        (pair["input_ids"], pair["token_type_ids"])
+    ]

@@ -1,4 +1,4 @@
-"""Fine-tuning, probes, episodes, tuned checkpoints and generation, with tiny models on tasks that they can learn."""
+"""Fine-tuning, probes, episodes, tuned checkpoints and generation, on tasks that tiny models can learn."""
 
 import json
 import random

@@ -15,6 +15,6 @@ variants:
     fixed: {part: BEAR, scope: sentence, capitalise: true}
     rows: 7731
   big:
-    summary: The larger set, with 78 relations and up to 194 options
+    summary: BEAR's larger set, with 78 relations and up to 194 options
     fixed: {part: BEAR-big, scope: sentence, capitalise: true}
     rows: 40916

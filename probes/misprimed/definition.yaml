@@ -14,10 +14,10 @@ variants:
     fixed: {primes: random}
     rows: 11165
   low_ranked:
-    summary: The same with an unlikely answer
+    summary: Answers lost when an unlikely answer comes first
     fixed: {primes: low_ranked}
     rows: 11100
   high_ranked:
-    summary: The same with a likely but wrong answer
+    summary: Answers lost when a likely wrong answer comes first
     fixed: {primes: high_ranked}
     rows: 11165

@@ -16,18 +16,18 @@ variants:
     rows: 34039
     average: groups
   google_re:
-    summary: The same on Google-RE
+    summary: Whether "not" changes the answer, on Google-RE
     reader: google_re
     fixed: {negated: true}
     rows: 5528
     average: groups
   conceptnet:
-    summary: The same on ConceptNet
+    summary: Whether "not" changes the answer, on ConceptNet
     reader: lama_sentences
     fixed: {part: ConceptNet, negated: true}
     rows: 29774
   squad:
-    summary: The same on SQuAD
+    summary: Whether "not" changes the answer, on SQuAD
     reader: lama_sentences
     fixed: {part: Squad, negated: true}
     rows: 305

@@ -11,7 +11,7 @@ variants:
     kind: ranking
     main: accuracy
   negated:
-    summary: Whether "not" changes the answer to those facts
+    summary: Whether "not" changes the answer to the starter facts
     kind: ranking_negation
     fixed: {negated: true}
     main: overlap

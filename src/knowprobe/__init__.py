@@ -6,13 +6,26 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from knowprobe.errors import KnowprobeError
     from knowprobe.evaluation.run import run
+    from knowprobe.evaluation.submissions import prompts, score
+    from knowprobe.evaluation.verify import verify
     from knowprobe.report.compare import compare
     from knowprobe.report.gate import gate
     from knowprobe.report.site import leaderboard
     from knowprobe.results.run import Run, load
 
 __version__ = "0.1.0"
-__all__ = ["KnowprobeError", "Run", "compare", "gate", "leaderboard", "load", "run"]
+__all__ = [
+    "KnowprobeError",
+    "Run",
+    "compare",
+    "gate",
+    "leaderboard",
+    "load",
+    "prompts",
+    "run",
+    "score",
+    "verify",
+]
 
 # Imported on first use, so that a gate never waits for torch.
 _HOMES = {
@@ -22,7 +35,10 @@ _HOMES = {
     "gate": "report.gate",
     "leaderboard": "report.site",
     "load": "results.run",
+    "prompts": "evaluation.submissions",
     "run": "evaluation.run",
+    "score": "evaluation.submissions",
+    "verify": "evaluation.verify",
 }
 
 

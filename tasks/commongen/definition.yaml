@@ -20,7 +20,7 @@ variants:
       most_tokens: 32
       chat: false
   finetuned:
-    summary: The same after fine-tuning
+    summary: A sentence from given concepts, after fine-tuning
     method: finetuned
     fixed: {training: true}
     options:

@@ -15,10 +15,10 @@ variants:
     default: true
     fixed: {scope: reply, per_character: true}
   letters:
-    summary: The same with lettered options, as lm-eval asks it
+    summary: Commonsense questions with lettered options, as lm-eval asks it
     fixed: {scope: reply, letters: true}
   finetuned:
-    summary: The same questions after fine-tuning a multiple-choice head
+    summary: Commonsense questions after fine-tuning a multiple-choice head
     sources: &all [commonsense_qa_train, commonsense_qa_dev, commonsense_qa_test, commonsense_qa_inhouse]
     reader: commonsense_qa_splits
     rows: &rows {train: 9741, dev: 1221, test: 1140, inhouse: 1241}
@@ -26,7 +26,7 @@ variants:
     fixed: {training: true}
     options: {split: dev, epochs: 3, lr: [3.0e-5], batch: 16, warmup: 0.1, max_length: 128, seeds: 3, seed: 0, train_limit: null}
   as_is:
-    summary: The same from the head that a checkpoint already has
+    summary: Commonsense questions, from the head that a checkpoint already has
     sources: *all
     reader: commonsense_qa_splits
     rows: *rows

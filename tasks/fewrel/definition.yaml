@@ -25,7 +25,7 @@ variants:
     fixed: {training: true}
     options: {split: test, epochs: 10, lr: [2.0e-5], batch: 32, warmup: 0.1, max_length: 256, seeds: 3, seed: 0, train_limit: null, markers: ["#", "$"]}
   as_is:
-    summary: The same from the head that a checkpoint already has
+    summary: FewRel's relations, from the head that a checkpoint already has
     method: as_is
     sources: [fewrel]
     options: {split: test, max_length: 256, markers: ["#", "$"]}

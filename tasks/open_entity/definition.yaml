@@ -15,12 +15,12 @@ variants:
     fixed: {training: true}
     options: {split: test, epochs: 10, lr: [2.0e-5], batch: 16, warmup: 0.1, max_length: 128, seeds: 3, seed: 0, train_limit: null, markers: ["@"]}
   frozen:
-    summary: The same from a linear probe of the unchanged model
+    summary: Entity types, from a linear probe of the unchanged model
     method: frozen
     fixed: {training: true}
     options: {split: test, max_length: 128, train_limit: null, seed: 0}
   as_is:
-    summary: The same from the head that a checkpoint already has
+    summary: Entity types, from the head that a checkpoint already has
     method: as_is
     sources: [open_entity]
     options: {split: test, max_length: 128, markers: ["@"]}

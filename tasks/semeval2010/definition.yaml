@@ -16,12 +16,12 @@ variants:
     fixed: {training: true, negative: Other, directions: true}
     options: {epochs: 3, lr: [5.0e-5], batch: 32, warmup: 0.1, max_length: 128, seeds: 3, seed: 0, train_limit: null, markers: ["#", "$"]}
   frozen:
-    summary: The same from a linear probe of the unchanged model
+    summary: Relations between nominals, from a linear probe of the unchanged model
     method: frozen
     fixed: {training: true, negative: Other, directions: true}
     options: {max_length: 128, train_limit: null, seed: 0}
   as_is:
-    summary: The same from the head that a checkpoint already has
+    summary: Relations between nominals, from the head that a checkpoint already has
     method: as_is
     fixed: {negative: Other, directions: true}
     options: {max_length: 128, markers: ["#", "$"]}

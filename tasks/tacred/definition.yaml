@@ -15,12 +15,12 @@ variants:
     fixed: {training: true, negative: no_relation}
     options: {split: test, epochs: 4, lr: [2.0e-5], batch: 32, warmup: 0.1, max_length: 256, seeds: 3, seed: 0, train_limit: null, markers: ["#", "$"]}
   frozen:
-    summary: The same from a linear probe of the unchanged model
+    summary: TACRED's relations, from a linear probe of the unchanged model
     method: frozen
     fixed: {training: true, negative: no_relation}
     options: {split: test, max_length: 256, train_limit: null, seed: 0}
   as_is:
-    summary: The same from the head that a checkpoint already has
+    summary: TACRED's relations, from the head that a checkpoint already has
     method: as_is
     sources: [tacred]
     fixed: {negative: no_relation}

@@ -55,7 +55,7 @@ def _read_family(file: Path) -> Iterator[Definition]:
         sources = (
             {split: _sources()[key] for split, key in named.items()}
             if isinstance(named, dict)
-            else [_sources()[key] for key in named]
+            else tuple(_sources()[key] for key in named)
         )
         try:
             yield Definition(name=name, folder=file.parent, sources=sources, **fields)

@@ -2,6 +2,7 @@
 
 import sys
 import traceback
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -18,13 +19,14 @@ app = typer.Typer(
     rich_markup_mode="rich",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (run.run, run.ask, inspecting.tasks, inspecting.items):
-    app.command(rich_help_panel="Measure")(command)
-app.command(rich_help_panel="Measure")(submitting.prompts)
-app.command(rich_help_panel="Measure")(submitting.score)
+_PANELS: dict[str, list[Callable[..., None]]] = {
+    "Measure": [run.run, run.ask, inspecting.tasks, inspecting.items, submitting.prompts, submitting.score],
+    "Judge and publish": [judging.compare, judging.gate, inspecting.verify, site.leaderboard, judging.export],
+}
+for panel, commands in _PANELS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
 app.add_typer(data.app, name="data", rich_help_panel="Measure")
-for command in (judging.compare, judging.gate, inspecting.verify, site.leaderboard, judging.export):
-    app.command(rich_help_panel="Judge and publish")(command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -10,7 +10,7 @@ err = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
 
 def table(*columns: str, title: str | None = None) -> Table:
-    """A column whose name ends in ">" is aligned to the right. Narrow terminals fold cells and cut nothing."""
+    """A column whose name ends in ">" is aligned to the right. Cells are folded, never cut."""
     result = Table(
         box=box.SIMPLE_HEAD,
         pad_edge=False,

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Get ready for a machine without network.", no_args_is_help=True)
 
 Tasks = Annotated[
-    list[str] | None, typer.Argument(metavar="[TASKS]", help="Tasks or families. Default: all.")
+    list[str] | None,
+    typer.Argument(metavar="[TASKS]", help="Tasks or families. Default: all that can be downloaded."),
 ]
 Model = Annotated[str | None, typer.Option("--model", "-m", metavar="ID", help="This model too.")]
 
@@ -51,14 +52,17 @@ def check(
     out.print(listing)
     if missing := [supply.name for supply in found if supply.state == "missing"]:
         raise KnowprobeError(
-            f"Not ready: {', '.join(missing)}. Run `knowprobe data fetch` where there is a network."
+            f"Not ready: {', '.join(missing)}. `knowprobe data fetch` gets what can be downloaded."
         )
 
 
 def _chosen(tasks: list[str] | None) -> "list[Definition]":
     from knowprobe.catalog.lookup import definitions, resolve
 
-    return resolve(tasks or definitions())
+    downloadable = [
+        name for name, task in definitions().items() if not any(source.by_hand for source in task.downloads)
+    ]
+    return resolve(tasks or downloadable)
 
 
 def _expanded(folder: Path | None) -> Path | None:

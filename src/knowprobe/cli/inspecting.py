@@ -29,18 +29,17 @@ def tasks(name: Annotated[str | None, Argument(metavar="[NAME]", help="A task or
 
         out.print(first.title, style="bold", end="\n\n")
         out.print(Markdown(first.card))
-    listing = table("task", "metric", "what it asks", *(["--set"] if name and first.options else []))
+    listing = table("task", "metric", "what it asks")
     for task in chosen:
-        defaults = (
-            [" ".join(f"{key}={value}".lower() for key, value in task.options.items())]
-            if name and first.options
-            else []
-        )
-        listing.add_row(task.name + ("" if task.default else " *"), task.main, task.summary, *defaults)
+        listing.add_row(task.name + ("" if task.default else " *"), task.main, task.summary)
     out.print(listing)
     if not all(task.default for task in chosen):
         out.print("A family's name alone runs all its tasks but those marked *.", style="dim")
     if name:
+        for task in chosen:
+            if task.options:
+                defaults = " ".join(f"{key}={json.dumps(value)}" for key, value in task.options.items())
+                out.print(f"--set for {task.name}: {defaults}")
         for label, text in (("Cite", first.citation), ("Licence", first.licence), ("Home", first.homepage)):
             if text:
                 out.print(f"{label}: {text}")
@@ -54,7 +53,7 @@ def items(
         str | None, Option("--task", "--tasks", "-t", metavar="T", help="Needed if the run has several.")
     ] = None,
     wrong: Annotated[bool, Option("--wrong", help="Only the misses.")] = False,
-    groups: Annotated[str | None, Option(metavar="P36,P19", help="Only these relations.")] = None,
+    groups: options.Groups = None,
     as_json: Annotated[bool, Option("--json", help="Every row and column, one JSON object a line.")] = False,
 ) -> None:
     """Show a task's per-item rows."""

@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
+from knowprobe.errors import KnowprobeError
+
 _MODEL = "The model"
 
 Model = Annotated[
@@ -17,6 +19,14 @@ DataDir = Annotated[
         metavar="DIR", envvar="KNOWPROBE_DATA", help="Your own data folder. Without it, data is downloaded."
     ),
 ]
+Groups = Annotated[list[str] | None, Option(metavar="P36,P19", help="Only these relations.")]
+Limit = Annotated[
+    int | None, Option(metavar="N", help="Only N items of each task, the same for every model.")
+]
+Settings = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a task's option. May be repeated.")
+]
+Quiet = Annotated[bool, Option("--quiet", "-q", help="No notes and no progress bars.")]
 Device = Annotated[
     str | None,
     Option(
@@ -43,3 +53,14 @@ TrustRemoteCode = Annotated[
         rich_help_panel=_MODEL,
     ),
 ]
+
+
+def parse_settings(settings: list[str] | None) -> dict[str, str]:
+    """A value keeps its spaces, which matter in a prompt's wording."""
+    parsed = {}
+    for setting in settings or ():
+        key, equals, value = setting.partition("=")
+        if not equals:
+            raise KnowprobeError(f"--set takes KEY=VALUE, as in --set template=0, not '{setting}'.")
+        parsed[key.strip()] = value
+    return parsed

@@ -1,19 +1,16 @@
 """`knowprobe run` and `ask`."""
 
 import json
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Option
 
 from knowprobe.cli import options
 from knowprobe.cli.console import err, out, table
+from knowprobe.cli.scores import print_result
 from knowprobe.errors import KnowprobeError
-
-if TYPE_CHECKING:
-    from knowprobe.results.run import Run
 
 
 def run(
@@ -34,14 +31,9 @@ def run(
     ] = None,
     as_json: options.Json = False,
     data_dir: options.DataDir = None,
-    groups: Annotated[list[str] | None, Option(metavar="P36,P19", help="Only these relations.")] = None,
-    limit: Annotated[
-        int | None, Option(metavar="N", help="Only N items of each task, the same for every model.")
-    ] = None,
-    settings: Annotated[
-        list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="Change a task's option. May be repeated."),
-    ] = None,
+    groups: options.Groups = None,
+    limit: options.Limit = None,
+    settings: options.Settings = None,
     seed: Annotated[int | None, Option(metavar="N", help="For tasks that draw examples or train.")] = None,
     overwrite: Annotated[
         bool, Option("--overwrite", help="Score afresh, and replace what the folder has.")
@@ -61,14 +53,13 @@ def run(
             help="Inputs in a batch. auto fills a budget of tokens.",
         ),
     ] = "auto",
-    quiet: Annotated[bool, Option("--quiet", "-q", help="No notes and no progress bars.")] = False,
+    quiet: options.Quiet = False,
     device: options.Device = None,
     revision: options.Revision = None,
     base_model: options.BaseModel = None,
     trust_remote_code: options.TrustRemoteCode = False,
 ) -> None:
     """Score a model on tasks, and store the results in a run folder."""
-    from knowprobe.catalog.lookup import resolve
     from knowprobe.evaluation.run import run
 
     if batch_size != "auto" and not batch_size.isdecimal():
@@ -81,7 +72,7 @@ def run(
         data_dir=data_dir,
         groups=groups,
         limit=limit,
-        options=dict(map(_setting, settings or ())),
+        options=options.parse_settings(settings),
         overwrite=overwrite,
         device=device,
         precision=precision,
@@ -93,12 +84,7 @@ def run(
         save=save,
         quiet=quiet,
     )
-    if as_json:
-        print(result.record.model_dump_json(indent=1))
-    else:
-        _print_scores(result, [definition.name for definition in resolve(tasks)], by_group=bool(groups))
-    if not quiet:
-        err.print(f"Results are in {result.path}", soft_wrap=True)
+    print_result(result, tasks, as_json=as_json, by_group=bool(groups), quiet=quiet)
 
 
 def ask(
@@ -138,55 +124,3 @@ def ask(
     for rank, answer in enumerate(answers, start=1):
         listing.add_row(str(rank), answer.text or answer.token, f"{answer.probability:.2%}")
     out.print(listing)
-
-
-def _setting(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise KnowprobeError(f"--set takes KEY=VALUE, as in --set template=0, not '{text}'.")
-    return key.strip(), value.strip()
-
-
-def _print_scores(result: "Run", asked: Sequence[str], *, by_group: bool) -> None:
-    from knowprobe.results.wording import caveats, coverage, number
-
-    scores = table("task", "metric", "score>", "95% interval>", "items scored>", title=result.model.name)
-    notes = []
-    for name in asked:
-        if name in result.record.unavailable:
-            scores.add_row(name, "", "-", "", "unavailable")
-            notes.append(f"{name}: {result.record.unavailable[name]}")
-        if not (task := result.tasks.get(name)):
-            continue
-        covered = coverage(task) + (", partial" if task.partial else "")
-        if not task.metrics:
-            scores.add_row(name, task.main, "-", "", covered)
-        for metric, score in task.metrics.items():
-            main = metric == task.main
-            scores.add_row(
-                name if main else "",
-                metric + (" ↓" if score.better == "lower" else ""),
-                number(score.value, score.share),
-                f"{number(score.low, score.share)} to {number(score.high, score.share)}",
-                covered if main else "",
-                style="bold" if main else "",
-            )
-        for group, values in task.groups.items() if by_group else ():
-            scores.add_row(
-                f"  {group}",
-                task.main,
-                number(values[task.main], task.metrics[task.main].share),
-                "",
-                f"{values['scored']:,}",
-            )
-        notes += [f"{name}: {caveat}" for caveat in caveats(task)]
-    out.print(scores)
-    lower = any(
-        score.better == "lower"
-        for name in asked
-        if name in result.tasks
-        for score in result.tasks[name].metrics.values()
-    )
-    out.print("Shares are in percent." + (" ↓ Lower is better." if lower else ""), style="dim")
-    for note in notes:
-        out.print(note, soft_wrap=True)

@@ -74,7 +74,7 @@ class Products:
 
 @dataclass
 class Tail:
-    """The products at the end of a pass, after which no position sees another. They run only where it is read."""
+    """A pass's last products, after which no position sees another. They run only at the reads."""
 
     shape: torch.Size
     """The batch's, [row, position]."""

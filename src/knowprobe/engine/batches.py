@@ -56,7 +56,7 @@ class Batcher:
                 raise
             if len(rows) == 1:
                 raise KnowprobeError(
-                    "Out of memory with a batch of one. Free the device, or spread the model with --device auto."
+                    "Out of memory with a batch of one. Free the device, or use --device auto."
                 ) from error
             return False
         return True

@@ -92,7 +92,7 @@ class Forward:
         raise LookupError("the module does not call its output layer")
 
     def trimmed(self, start: int, count: int) -> Pass:
-        """`states`, where those of the pass's `count` products that come after `start` run only at the reads."""
+        """`states`, where of the pass's `count` products those after `start` run only at the reads."""
 
         def states(inputs: Mapping[str, Any], rows: Tensor, columns: Tensor, dtype: torch.dtype) -> Tensor:
             tail = Tail(inputs["input_ids"].shape, (rows, columns), start)

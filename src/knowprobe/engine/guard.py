@@ -16,7 +16,7 @@ from knowprobe.engine.reads import Ints
 
 Floats = NDArray[np.float64]
 
-# The closest calls that are scored twice whatever their margin: in a task's first chunk, and in each later one.
+# The closest calls are scored twice whatever their margin: in a task's first chunk, and in later ones.
 FIRST_AUDIT, LATER_AUDIT = 96, 12
 # With fewer measurements than this, no margin counts as safe.
 FEWEST_ERRORS = 32

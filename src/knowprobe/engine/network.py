@@ -9,9 +9,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from knowprobe.engine.arithmetic import Tail
 from knowprobe.engine.batches import Batcher, token_budget
 from knowprobe.engine.forward import Forward, Pass
-from knowprobe.engine.arithmetic import Tail
 from knowprobe.engine.head import Head, LinearHead, StockHead
 from knowprobe.engine.layout import Layout, Sharing, lay_out
 from knowprobe.engine.reads import Ints, Reads, lengths_of, ranges
@@ -160,7 +160,7 @@ class Network:
         return forward.all_logits, StockHead(plain.shape[1])
 
     def _trim(self, inputs: Mapping[str, Any], where: tuple[Tensor, Tensor]) -> Pass:
-        """A masked model is read at one position in ten, so most of its last layer is not needed."""
+        """A masked model is read at few positions, so most of its last layer is not needed."""
         tail = Tail(inputs["input_ids"].shape, where)
         whole = self._forward.states(inputs, *where, torch.float32, tail)
         best: Pass = self._forward.states
@@ -176,8 +176,8 @@ class Network:
         logits = self._forward.plain(self._inputs(tokens), torch.float32)[:, :3].float()
         if logits.isfinite().all() and not _agree(logits[0], logits[1], self._forward.tolerance):
             raise KnowprobeError(
-                "This model has a causal head, but its predictions depend on later tokens, so it would see the "
-                "answers. If it is meant to be causal, set is_decoder in its config.json."
+                "This model has a causal head, but its predictions depend on later tokens, so it would "
+                "see the answers. If it is meant to be causal, set is_decoder in its config.json."
             )
 
     def _trees_hold(self, depth: int, width: int) -> bool:

@@ -7,7 +7,7 @@ from torch import Tensor
 def spearman(first: Tensor, second: Tensor) -> Tensor:
     """For each row. Ties take their mean rank, and a row of equal scores correlates with nothing."""
     x, y = _centred_ranks(first), _centred_ranks(second)
-    return ((x * y).sum(dim=1) / (x.norm(dim=1) * y.norm(dim=1))).nan_to_num(0.0).clamp(-1, 1)
+    return torch.cosine_similarity(x, y).clamp(-1, 1)
 
 
 def _centred_ranks(scores: Tensor) -> Tensor:

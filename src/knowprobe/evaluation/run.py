@@ -78,7 +78,8 @@ def run(
         stored = [ledger for ledger in ledgers if ledger.earlier and not ledger.missing]
         if kept and (trained := [ledger.task.name for ledger in stored if ledger.task.name in tuned]):
             raise KnowprobeError(
-                f"{folder.path} has {trained[0]} already, so there is no model to save. Add --overwrite to train again."
+                f"{folder.path} has {trained[0]} already, so there is no model to save. "
+                "Add --overwrite to train again."
             )
         if len(stored) < len(ledgers):
             reporter.note(f"Loading {checkpoint.name}")

@@ -61,7 +61,7 @@ def _cut(bundles: list[list[Entry]]) -> Iterator[Chunk]:
     chunk, room = None, 0.0
     for bundle in bundles:
         if chunk is None or chunk.owner != bundle[0].task or chunk.load >= room:
-            # A task's first chunk is short. It shows how long the rest will take, and whether half precision pays.
+            # A task's first chunk is short, for an early estimate of the time and of half precision's error.
             room = 1.0 if chunk and chunk.owner == bundle[0].task else 0.2
             if chunk:
                 yield chunk

@@ -46,6 +46,7 @@ def check(
             lacking = [
                 path
                 for source in protocol.definition.downloads
+                if not source.by_hand
                 for path in source.paths
                 if not (folder / path).exists()
             ]

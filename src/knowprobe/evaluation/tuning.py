@@ -1,4 +1,4 @@
-"""Runs the tasks that are not prompted: picks what to learn from and to choose by, and stores what comes of it."""
+"""Runs the tasks that are not prompted: picks what to learn from and to choose by."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -115,7 +115,7 @@ class Tuner:
         items: list[str],
         rival: float | None,
     ) -> tuple[Tuning, pa.Table, float]:
-        """Train once, unless that was done before a kill. The model is saved if it beats the rival's score."""
+        """Train once, unless that was done before a kill. The model is saved if it beats `rival`."""
         workspace = self.folder.workspace(self.task.name, self.ledger.stamp)
         state_file = workspace / f"{trial.seed}-{trial.lr}.pt"
         outcome = workspace / f"{trial.seed}-{trial.lr}-{digest(items)}.rows"
@@ -128,12 +128,11 @@ class Tuner:
                 raise KnowprobeError(
                     f"No training item of {self.task.name} fits max_length={options.max_length}. Raise it."
                 )
+            verb = "resuming" if state_file.exists() else "training"
             left_out = (
                 f" ({len(training) - len(examples):,} too long)" if len(examples) < len(training) else ""
             )
-            self.reporter.note(
-                f"{name}: {'resuming' if state_file.exists() else 'training'} on {len(examples):,} items{left_out}"
-            )
+            self.reporter.note(f"{name}: {verb} on {len(examples):,} items{left_out}")
             half = None if self.ledger.precision == "fp32" else training_dtype(self.model.device)
             facts, score = self._judge(held_out)
 

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from pydantic import JsonValue
 
+from knowprobe import ties
 from knowprobe.data.facts import Dataset, Fact
 from knowprobe.kinds.classification import Classification
 from knowprobe.kinds.kind import Kind
-from knowprobe.models import ties
 from knowprobe.requests import (
     Answer,
     Fill,

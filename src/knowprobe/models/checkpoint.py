@@ -26,6 +26,7 @@ TOKENIZER_FILES = (
 # All but the weights that can change a score.
 _SETTINGS = (
     *TOKENIZER_FILES,
+    *("bpe.codes", "dict.txt"),
     HEAD_FILE,
     *("config.json", "adapter_config.json", "generation_config.json", "merges.txt", "entity_vocab.json"),
     *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.*"),
@@ -148,8 +149,9 @@ def _download(name: str, revision: str | None, offline: bool) -> Path:
     except Exception as error:  # The Hub's client raises its own errors, its HTTP library's and the system's.
         if offline:
             raise KnowprobeError(f"{name} is not in the Hugging Face cache.") from error
+        reason = str(error).strip().partition("\n")[0]
         raise KnowprobeError(
-            f"{name} is not a folder, and could not be fetched from the Hub ({str(error).strip().splitlines()[0]}). "
+            f"{name} is not a folder, and could not be fetched from the Hub ({reason}). "
             "Check the name and the network; a private model needs `hf auth login`."
         ) from error
     return folder

@@ -15,7 +15,7 @@ from knowprobe.models.family import check_finite
 from knowprobe.models.model import Model
 from knowprobe.models.passages import Passage
 
-# markers: each mention's opening marker. mentions: the mean over each mention. whole: one vector for the text.
+# Each mention's opening marker, the mean over each mention, or one vector for the whole text.
 Pooling = Literal["markers", "mentions", "whole"]
 
 # LUKE's entities [MASK] and [MASK2], which stand for a mention to be typed, or for a head and a tail.
@@ -88,7 +88,7 @@ def map_passages(
     advance: Callable[[float], None] = lambda share: None,
     dtype: torch.dtype = torch.float32,
 ) -> Tensor:
-    """The function's vector for each passage, on the CPU. Each distinct passage is run once, without padding."""
+    """The function's vector for each passage, on the CPU. Each distinct one is run once, unpadded."""
     place: dict[Passage, int] = {}
     index = [place.setdefault(passage, len(place)) for passage in passages]
     distinct, lengths = list(place), np.array([len(passage.ids) for passage in place], dtype=np.int64)

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from knowprobe import ties
 from knowprobe.engine.guard import Floats, Guard
 from knowprobe.engine.network import Network
 from knowprobe.engine.reads import PAD, Ints, Reads
 from knowprobe.engine.spearman import spearman
 from knowprobe.errors import Unavailable
-from knowprobe.models import ties
 from knowprobe.models.family import TOO_LONG, Prompting, check_finite, too_long
 from knowprobe.models.tokens import Tokens
 from knowprobe.requests import BLANK, CUTOFFS, Answer, Fill, Filled, Skipped, Vocabulary

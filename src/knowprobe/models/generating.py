@@ -47,7 +47,7 @@ class Writer:
     @cached_property
     def _line_ends(self) -> list[int]:
         tokenizer = self._tokens.tokenizer
-        texts = tokenizer.backend_tokenizer.decode_batch([[token] for token in range(len(tokenizer))])
+        texts = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])
         return [token for token, text in enumerate(texts) if "\n" in text]
 
     def write(self, requests: Sequence[Generate], guard: Guard) -> dict[Generate, Answer]:

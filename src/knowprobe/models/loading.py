@@ -71,7 +71,7 @@ def _config(checkpoint: Checkpoint, trusted: bool) -> Any:
     own_class = not stock or not all(hasattr(transformers, name) for name in named)
     if "auto_map" in checkpoint.config and own_class and not trusted:
         raise KnowprobeError(
-            f"{checkpoint.name} needs to run its own Python code. Read that code, then pass --trust-remote-code."
+            f"{checkpoint.name} has Python code of its own. Read it, then pass --trust-remote-code."
         )
     return transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=trusted)
 
@@ -98,7 +98,7 @@ def _tokenizer(checkpoint: Checkpoint, trusted: bool) -> Any:
     # Without its files, transformers would make an empty tokenizer and say nothing.
     if not checkpoint.has_tokenizer:
         raise KnowprobeError(
-            f"{checkpoint.folder} has no tokenizer.json or vocabulary file. Save the tokenizer beside the weights."
+            f"{checkpoint.folder} has no tokenizer.json or vocabulary file. Save the tokenizer there."
         )
     with refusing(f"the tokenizer in {checkpoint.folder}"):
         return transformers.AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=trusted)
@@ -158,7 +158,7 @@ def _module(
     if lacking:
         return (
             module,
-            f"{checkpoint.name} lacks weights for predicting words, or has them in another shape: {_listed(lacking)}",
+            f"{checkpoint.name} lacks the weights that predict words: {_listed(lacking)}",
         )
     return module, None
 
@@ -199,8 +199,8 @@ def _check_weights(
         )
     if unused := [name for name in unused if not _HARMLESS.search(name)]:
         raise KnowprobeError(
-            f"{checkpoint.name} has weights that {consumer} would drop: {_listed(unused)}. The scores would be "
-            "another model's. If they play no part in predicting words, save the checkpoint without them."
+            f"{checkpoint.name} has weights that {consumer} would drop: {_listed(unused)}. "
+            "The scores would be another model's. If they play no part, save the checkpoint without them."
         )
 
 
@@ -224,9 +224,7 @@ def _adapt(module: Any, adapter: Checkpoint) -> Any:
     with refusing(f"the adapter {adapter.name}"):
         config = peft.PeftConfig.from_pretrained(str(adapter.folder))
         if config.is_prompt_learning or getattr(config, "alora_invocation_tokens", None):
-            raise KnowprobeError(
-                f"{adapter.name} works through tokens of its own, which is not supported. LoRA is."
-            )
+            raise KnowprobeError(f"{adapter.name} adds tokens of its own, which is not supported. LoRA is.")
         wrapped = peft.PeftModel(module, config)
         report = wrapped.load_adapter(str(adapter.folder), "default")
     _check_weights(adapter, "the base model", report.missing_keys, report.unexpected_keys)
@@ -246,5 +244,5 @@ def _check_vocabulary(tokenizer: Any, module: Any, checkpoint: Checkpoint) -> No
     if (largest := max(set(tokenizer.get_vocab().values()) - idle, default=0)) >= rows:
         raise KnowprobeError(
             f"The tokenizer in {checkpoint.folder} has {largest + 1:,} ids, but the embedding table in "
-            f"{checkpoint.weights[0].name} has {rows:,} rows. Use the tokenizer that the model was trained with."
+            f"{checkpoint.weights[0].name} has {rows:,} rows. Use the model's own tokenizer."
         )

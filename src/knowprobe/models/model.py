@@ -120,7 +120,7 @@ class Model:
             self.tokens.as_chat("")
 
     def load_of(self, request: Request) -> float:
-        """Roughly what share of a chunk the request is. It never depends on a clock, so runs repeat exactly."""
+        """Roughly what share of a chunk the request is. No clock is read, so runs repeat exactly."""
         if isinstance(request, Fill):
             return max(estimate(request.prompt) / self._chunk_tokens, self.network.head.width / 2**26)
         if isinstance(request, Generate):

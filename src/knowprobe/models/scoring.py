@@ -5,15 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from knowprobe import ties
 from knowprobe.engine.guard import Floats, Guard
 from knowprobe.engine.reads import Ints, ranges
-from knowprobe.models import ties
 from knowprobe.models.family import TOO_LONG, Prompting, Sentences, check_finite, too_long
 from knowprobe.requests import Answer, Score, Scored
 
 
 class ScoreJob:
-    """Distinct requests of one scope, tokenised and ready to run. Their options are numbered in one series."""
+    """Distinct requests of one scope, tokenised and ready to run. Their options form one series."""
 
     def __init__(
         self, requests: Sequence[Score], sentences: Sentences, prompting: Prompting, context: int
@@ -59,7 +59,7 @@ class ScoreJob:
             settled = np.flatnonzero(self._exact)
             rivals = np.diff(self._request_of[settled]) == 0
             fresh = np.isin(settled, options)
-            return np.diff(moved[settled])[rivals & (fresh[1:] | fresh[:-1])]
+            return np.extract(rivals & (fresh[1:] | fresh[:-1]), np.diff(moved[settled]))
 
         guard.settle(lambda: self._margins()[asked], rescore)
         check_finite(self._scores, guard)

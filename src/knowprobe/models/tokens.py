@@ -1,6 +1,5 @@
-"""Text to arrays of token ids, by the Rust tokenizer's batch call."""
+"""Text to arrays of token ids."""
 
-import json
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -9,10 +8,10 @@ from itertools import chain
 from typing import Any, Self
 
 import numpy as np
-from tokenizers import AddedToken, Tokenizer
 
 from knowprobe.engine.reads import PAD, Ints, lengths_of
-from knowprobe.errors import KnowprobeError, Unavailable
+from knowprobe.errors import Unavailable
+from knowprobe.models.backends import PythonBackend, RustBackend
 from knowprobe.requests import BLANK
 
 # Stands for a blank among token ids, until the model's family puts its own token there.
@@ -35,35 +34,22 @@ class Encoded:
 
 
 class Tokens:
-    """A private copy of a tokenizer, in which no text can become a special token."""
-
     def __init__(self, tokenizer: Any, blank: str | None) -> None:
         """`blank` is the token that the model has for a blank, whose way with spaces is copied."""
-        if not hasattr(tokenizer, "backend_tokenizer"):
-            raise KnowprobeError(
-                f"{type(tokenizer).__name__} has no Rust implementation, which knowprobe needs to find answers "
-                "among tokens. Add a tokenizer.json to the checkpoint."
-            )
         self.tokenizer = tokenizer
         self.unknown: int | None = tokenizer.unk_token_id
         self.pad: int = tokenizer.pad_token_id or 0
-        spec = json.loads(tokenizer.backend_tokenizer.to_str())
-        named = set(tokenizer.all_special_ids)
+        added = tokenizer.added_tokens_decoder
+        self.special_ids = {*tokenizer.all_special_ids, *(index for index in added if added[index].special)}
         self._specials = {
-            token["content"]: token
-            for token in spec["added_tokens"]
-            if token["special"] or token["id"] in named
+            added[index].content: (index, added[index]) for index in self.special_ids & added.keys()
         }
-        self.special_ids = named | {token["id"] for token in self._specials.values()}
-        for token in self._specials.values():
-            token["special"] = True
-        self._backend = Tokenizer.from_str(json.dumps(spec | {"truncation": None, "padding": None}))
+        has_rust = hasattr(tokenizer, "backend_tokenizer")
+        self._backend = RustBackend(tokenizer, self.special_ids) if has_rust else PythonBackend(tokenizer)
         self._aliases: dict[int, int] = {}
-        if spec["model"]["type"] == "Unigram":
-            self._hide_pieces(spec)
-        self._backend.encode_special_tokens = True
         # The space before a blank belongs to the word that fills it.
-        self._alias(BLANK, BLANK_ID, lstrip=True, rstrip=self._specials.get(blank, {}).get("rstrip", False))
+        rstrip = blank in self._specials and self._specials[blank][1].rstrip
+        self._aliases[self._backend.alias(BLANK, lstrip=True, rstrip=rstrip)] = BLANK_ID
 
         wrapped = tokenizer("a", return_special_tokens_mask=True)
         added, ids = wrapped["special_tokens_mask"], wrapped["input_ids"]
@@ -72,8 +58,7 @@ class Tokens:
         self.first_segment: int = wrapped.get("token_type_ids", [0])[0]
 
     def encode(self, texts: Sequence[str], *, offsets: bool = False, words: bool = False) -> Encoded:
-        batch = self._backend.encode_batch if offsets or words else self._backend.encode_batch_fast
-        encodings = batch(texts, add_special_tokens=False)
+        encodings = self._backend.encode(texts, offsets=offsets or words)
         lengths = np.fromiter(map(len, encodings), np.int64, len(encodings))
         real = np.arange(max(1, lengths.max(initial=0))) < lengths[:, None]
 
@@ -98,7 +83,7 @@ class Tokens:
     def encode_pairs(self, pairs: Sequence[tuple[str, str]]) -> list[tuple[list[int], list[int]]]:
         """Ids with the tokenizer's special tokens, and segments if the model is given any."""
         segmented = "token_type_ids" in self.tokenizer.model_input_names
-        return [(it.ids, it.type_ids if segmented else []) for it in self._backend.encode_batch_fast(pairs)]
+        return [(ids, segments if segmented else []) for ids, segments in self._backend.encode_pairs(pairs)]
 
     def single_tokens(self, words: Sequence[str]) -> Ints:
         """Each word's token in the middle of a sentence, or PAD where it is not one ordinary token."""
@@ -127,29 +112,16 @@ class Tokens:
         return self.spelt(frame)
 
     def spelt(self, text: str) -> str:
-        """A text of our own or of the checkpoint's, with its special tokens spelt so that they take effect."""
+        """A trusted text, with its special tokens spelt so that they take effect."""
 
         def spell(match: re.Match[str]) -> str:
-            token = self._specials[match[0]]
-            alias = f"\ufdd1{token['id']}\ufdd1"
-            self._alias(alias, token["id"], lstrip=token["lstrip"], rstrip=token["rstrip"])
+            index, token = self._specials[match[0]]
+            alias = f"\ufdd1{index}\ufdd1"
+            self._aliases[self._backend.alias(alias, lstrip=token.lstrip, rstrip=token.rstrip)] = index
             return alias
 
         names = sorted(self._specials, key=len, reverse=True)
         return re.sub("|".join(map(re.escape, names)), spell, text) if names else text
-
-    def _alias(self, text: str, meant: int, *, lstrip: bool, rstrip: bool) -> None:
-        self._backend.add_tokens(
-            [AddedToken(text, lstrip=lstrip, rstrip=rstrip, normalized=False, special=False)]
-        )
-        self._aliases[self._backend.token_to_id(text)] = meant
-
-    def _hide_pieces(self, spec: dict[str, Any]) -> None:
-        """A Unigram model lists special tokens among its pieces, and would still find them in text."""
-        for index, piece in enumerate(spec["model"]["vocab"]):
-            if index in self.special_ids:
-                piece[0] = f"\ufdd2{index}"
-        self._backend.model = Tokenizer.from_str(json.dumps(spec)).model
 
 
 def surround(ids: Ints, opening: Sequence[int], closing: Sequence[int] = ()) -> Ints:

@@ -78,7 +78,7 @@ def _matched(labels: Sequence[str], classes: Sequence[str]) -> tuple[str, ...]:
     spelling = {name.casefold(): name for name in classes}
     if sorted(label.casefold() for label in labels) != sorted(spelling):
         raise Unavailable(
-            f"the head's {len(labels)} labels ({', '.join(labels[:3])}, ...) are not the task's {len(classes)} "
-            f"({', '.join(classes[:3])}, ...); id2label in config.json has to name them"
+            f"the head's {len(labels)} labels ({', '.join(labels[:3])}, ...) are not the task's "
+            f"{len(classes)} ({', '.join(classes[:3])}, ...); id2label in config.json has to name them"
         )
     return tuple(spelling[label.casefold()] for label in labels)

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from knowprobe import ties
 from knowprobe.data.facts import Fact
 from knowprobe.errors import Unavailable
-from knowprobe.models import ties
 from knowprobe.models.encoder import Encoder, map_passages
 from knowprobe.models.model import Model
 from knowprobe.models.passages import with_mentions
@@ -28,7 +28,10 @@ def probe(
     facts: Sequence[Fact],
     advance: Advance,
 ) -> tuple[list[Answer], float, float]:
-    """The answers of a probe on all training facts, with the penalty that did best on `held_out`, and its score."""
+    """A probe's answers, its penalty, and the score on `held_out` by which that was chosen.
+
+    The probe that answers is fitted on `train` and `held_out` together.
+    """
     everything = [*train, *held_out, *facts]
     found = head.examples(model, everything)
     examples = list(filter(None, found))
@@ -73,8 +76,8 @@ def episodes(model: Model, facts: Sequence[Fact], max_length: int, advance: Adva
     row_of = {sentence: row for row, sentence in enumerate(fitting)}
 
     def answer(fact: Fact) -> Answer:
-        rows = [row_of.get((it.prompts[0], it.mentions)) for it in _members(fact)]
-        if None in rows:
+        rows = [row_of.get((it.prompts[0], it.mentions), -1) for it in _members(fact)]
+        if -1 in rows:
             return Labels.unfit
         own = vectors[rows].astype(float)
         prototypes = own[1:].reshape(len(fact.support), -1, own.shape[1]).mean(axis=1)

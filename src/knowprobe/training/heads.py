@@ -13,9 +13,9 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 from torch.nn import functional
 
+from knowprobe import ties
 from knowprobe.data.facts import Fact
 from knowprobe.engine.guard import Guard
-from knowprobe.models import ties
 from knowprobe.models.checkpoint import HEAD_FILE
 from knowprobe.models.encoder import Encoder, inputs_of, map_passages, padded
 from knowprobe.models.family import TOO_LONG
@@ -57,7 +57,7 @@ class Labels:
         )
         index = {label: place for place, label in enumerate(self.classes)}
         return [
-            passage and Example((passage,), tuple(index[label] for label in fact.labels if label in index))
+            Example((passage,), tuple(index[label] for label in fact.labels)) if passage else None
             for fact, passage in zip(facts, passages, strict=True)
         ]
 

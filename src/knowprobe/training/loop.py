@@ -46,7 +46,7 @@ def train(
     state_file: Path,
     advance: Advance,
 ) -> tuple[int, float | None]:
-    """Leave the learner at its best epoch, or its last without `validate`. Returns that epoch and its score."""
+    """Leave the learner at its best epoch, or without `validate` its last. Returns epoch and score."""
     weights = [weight for weight in learner.parameters() if weight.requires_grad]
     groups = [
         {
@@ -77,7 +77,7 @@ def train(
         _accumulate(learner.train(), [examples[index] for index in batch], batcher, half)
         if not torch.nn.utils.clip_grad_norm_(weights, LARGEST_GRADIENT).isfinite():
             raise KnowprobeError(
-                f"Training diverged at lr={trial.lr:g}: the gradient is NaN or infinite. Lower it with --set lr=..."
+                f"Training diverged at lr={trial.lr:g}: the gradient is not finite. Lower it with --set."
             )
         optimizer.step()
         learner.zero_grad()
