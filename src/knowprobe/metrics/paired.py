@@ -172,7 +172,7 @@ def difference(pair: Pair) -> Difference:
 def smallest_drop(pair: Pair, level: float, margin: float = 0.0) -> float | None:
     """The smallest drop with `regression_test` within `level`, or None if a has not that much to lose.
 
-    Items that changed both ways and the spread over seeds are kept as noise, and typical items are lost on top.
+    The spread over seeds and items that changed both ways are kept as noise. Typical items are lost on top.
     """
     weight = pair.item_weight()
     if not weight:

@@ -45,9 +45,8 @@ class Sample:
             return cls(items, groups, tuple(names), _add_up(item_of_row, lines, len(items)), seeds)
         places = np.searchsorted(seeds, _numpy(rows["seed"].combine_chunks())) * len(items) + item_of_row
         each = _add_up(places, lines, len(seeds) * len(items)).reshape(len(seeds), len(items), -1)
-        return cls(items, groups, tuple(names), each.mean(axis=0), seeds, each).take(
-            each[..., -1].all(axis=0)
-        )
+        whole = np.flatnonzero(each[..., -1].all(axis=0))
+        return cls(items, groups, tuple(names), each.mean(axis=0), seeds, each).take(whole)
 
     def __len__(self) -> int:
         return len(self.items)
@@ -71,6 +70,10 @@ class Sample:
     def score(self, metric: Metric) -> float:
         """The mean of the seeds' scores. For a ratio such as F1, that is not the score of their sums."""
         return float(self.seed_scores(metric).mean())
+
+    def spread(self, metric: Metric) -> float | None:
+        """The standard deviation of the seeds' scores, if there are several."""
+        return float(self.seed_scores(metric).std(ddof=1)) if len(self.seeds) > 1 else None
 
     def group_scores(self, metric: Metric) -> dict[str, float]:
         scores = np.mean([metric.score(each.sums()[:, None]) for each in self.by_seed()], axis=0)

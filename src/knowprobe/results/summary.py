@@ -51,7 +51,7 @@ def scores_of(sample: Sample, metrics: Mapping[str, Metric]) -> dict[str, Score]
             low=low,
             high=high,
             seeds=dict(zip(sample.seeds, each.tolist(), strict=False)),
-            spread=float(each.std(ddof=1)) if len(each) > 1 else None,
+            spread=sample.spread(metric),
             **asdict(metric),
         )
     return scores

@@ -14,6 +14,7 @@ from knowprobe.metrics.sample import Sample, as_numbers
 from knowprobe.metrics.subset import seeded_subset
 from knowprobe.report.board.config import Config, TaskRules
 from knowprobe.report.board.entries import Entry
+from knowprobe.report.matching import sample_rows
 from knowprobe.results.record import TaskRecord
 from knowprobe.results.run import Run, rows_file
 
@@ -81,7 +82,7 @@ def admit(task: str, entries: Sequence[Entry], references: Sequence[Run], config
 
 def read_sample(run: Run, task: str, metric: Metric, limit: int | None = None) -> Sample:
     """The items that a run scored, of those that `--limit` takes."""
-    rows = run.rows(task, list(dict.fromkeys(["item", "group", "skipped", *metric.columns])))
+    rows = sample_rows(run, task, metric)
     damaged = (
         f"{rows_file(run.path, task)} has rows that cannot be scored. Run the task again with --overwrite."
     )
@@ -146,4 +147,9 @@ def _filled(sample: Sample, frame: Sample, metric: Metric) -> Sample:
     values[lacking] = frame.values[lacking, -1:]
     if metric.better == "higher":
         values[lacking, :-1] = 0
-    return replace(frame, values=values)
+    each = (
+        None
+        if sample.seed_values is None
+        else np.where(lacking[:, None], values, sample.seed_values[:, places])
+    )
+    return replace(frame, values=values, seeds=sample.seeds, seed_values=each)

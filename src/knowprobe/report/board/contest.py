@@ -25,6 +25,8 @@ class Estimate:
     low: float
     high: float
     share: bool = True
+    spread: float | None = None
+    """The standard deviation over seeds."""
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,12 @@ class Cell:
 
     @property
     def remarks(self) -> list[str]:
+        own = self.result.metrics.get(self.result.main)
+        # On other items than the run's own, the spread over seeds is another too.
+        own_spread = bool(own and self.score and abs((own.spread or 0) - (self.score.spread or 0)) < 1e-9)
         return [
             *([f"not ranked: {self.reason}"] if self.reason else []),
-            *wording.caveats(self.result),
+            *wording.caveats(self.result, with_spread=own_spread),
             *([f"{self.filled:,} of the reference's items count as misses"] if self.filled else []),
         ]
 
@@ -123,7 +128,7 @@ def hold(
         cells[entry] = Cell(
             entry.run.tasks[task],
             scores[entry],
-            dict(zip(sample.names, metric.score(sample.sums()[:, None]).tolist(), strict=True)),
+            sample.group_scores(metric),
             rank=tests.rank(entry),
             covered=covered,
             filled=max(0, len(sample) - covered),
@@ -135,16 +140,16 @@ def hold(
 
 def _estimate(sample: Sample, metric: Metric, result: TaskRecord, covered: int) -> Estimate:
     """The score that the rows give. Where these are the run's own items, its interval is the run's too."""
-    value, own = float(metric.score(sample.sums())), result.metrics[result.main]
+    value, own = sample.score(metric), result.metrics[result.main]
     if len(sample) == covered == result.scored and abs(value - own.value) < 1e-9:
-        return Estimate(value, own.low, own.high, metric.share)
-    return Estimate(value, *interval(sample, metric), metric.share)
+        return Estimate(value, own.low, own.high, metric.share, sample.spread(metric))
+    return Estimate(value, *interval(sample, metric), metric.share, sample.spread(metric))
 
 
 def _unranked(result: TaskRecord, reason: str, covered: int | None) -> Cell:
     own = result.metrics.get(result.main)
     groups = {name: values[result.main] for name, values in result.groups.items() if result.main in values}
-    score = Estimate(own.value, own.low, own.high, own.share) if own else None
+    score = Estimate(own.value, own.low, own.high, own.share, own.spread) if own else None
     return Cell(result, score, groups, reason=reason, covered=covered)
 
 

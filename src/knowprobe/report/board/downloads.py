@@ -30,7 +30,7 @@ _COLUMNS = (
         "low",
         "high",
     ),
-    *("items", "scored", "total", "notes"),
+    *("seeds", "spread", "items", "scored", "total", "notes"),
 )
 
 
@@ -47,6 +47,7 @@ def downloads(board: Board) -> dict[str, str]:
         "title": board.config.title,
         "models": [
             {"model": entry.label, "verified": entry.verified, **entry.run.model.model_dump()}
+            | {"parameters": _parameters(entry)}
             for entry in board.entries
         ],
         "tasks": [_task(contest, division) for division in board.divisions for contest in division.contests],
@@ -76,7 +77,7 @@ def _results(board: Board) -> Iterator[Json]:
     for division in board.divisions:
         for row in division.rows:
             entry = row.entry
-            who = {"model": entry.label, "parameters": entry.run.model.parameters, "verified": entry.verified}
+            who = {"model": entry.label, "parameters": _parameters(entry), "verified": entry.verified}
             who["setting"] = division.setting
             if division.weights:
                 what = {"task": "overall", "metric": "mean", "better": "higher", "rank": row.rank}
@@ -91,12 +92,19 @@ def _results(board: Board) -> Iterator[Json]:
                         "better": own and own.better,
                         "rank": cell.rank,
                         **_ends(cell.score),
+                        "seeds": len(own.seeds) if own and own.seeds else None,
+                        "spread": cell.score and cell.score.spread,
                         "items": contest.size if cell.rank else result.scored,
                         "scored": result.scored,
                         "total": result.total,
                         "notes": cell.notes,
                         "groups": cell.groups,
                     }
+
+
+def _parameters(entry: Entry) -> int | None:
+    """None where the size is not known, as for a submitted run."""
+    return entry.run.model.parameters or None
 
 
 def _ends(score: Estimate | None) -> Json:

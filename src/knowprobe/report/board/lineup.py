@@ -6,17 +6,17 @@ the pairs that this leaves in doubt go through the test itself.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import combinations
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from knowprobe.metrics.intervals import Z
 from knowprobe.metrics.metric import Floats, Metric
 from knowprobe.metrics.paired import Pair, difference
 from knowprobe.metrics.sample import Sample
+from knowprobe.metrics.seeds import Luck, Z
 from knowprobe.metrics.significance import flip_test
 from knowprobe.report.board.entries import Entry
 
@@ -45,6 +45,28 @@ class Lineup:
         steps = {entry: Pair(first, sample, metric).steps() for entry, sample in samples.items()}
         influence = {entry: _influence(sample, metric) for entry, sample in samples.items()}
         return cls(metric, samples, first.items, steps, influence, Pair(first, first, metric).item_weight())
+
+    def by_seeds(
+        self, entries: Sequence[Entry], lines: Mapping[Entry, Floats], allowance: float = 0
+    ) -> Floats:
+        """[entry, rival]: the variance that widens a 95% interval as much as the pair's seeds do.
+
+        The variance over items is that of `lines` (`steps` or `influence`), plus `allowance`.
+        """
+        added = np.zeros((len(entries),) * 2)
+        if all(len(self.samples[entry].seeds) < 2 for entry in entries):
+            return added
+        stacked = np.array([lines[entry] for entry in entries])
+        over_items = products_of_differences(stacked, stacked) + allowance
+        for (a, one), (b, other) in combinations(enumerate(entries), 2):
+            if luck := self._luck[one].against(self._luck[other]):
+                reach = Z * max(over_items[a, b], 0) ** 0.5
+                added[a, b] = added[b, a] = (luck.widen(reach) ** 2 - reach**2) / Z**2
+        return added
+
+    @cached_property
+    def _luck(self) -> dict[Entry, Luck]:
+        return {entry: Luck.of(sample, self.metric) for entry, sample in self.samples.items()}
 
 
 @dataclass(frozen=True)
@@ -79,7 +101,9 @@ def contrast(parts: Sequence[tuple[float, Lineup]], scores: Mapping[Entry, float
     influence = np.array([joined([lineup.influence[entry] for _, lineup in parts]) for entry in entries])
     # `difference` widens its interval by half an item gained and lost; here that is done in every task.
     allowance = sum((weight * lineup.item_weight) ** 2 for weight, lineup in parts)
-    margins = Z * np.sqrt(np.maximum(products_of_differences(influence, influence), 0) + allowance)
+    # Each task is trained by itself, so the luck of its seeds is independent of the others'.
+    seeds = sum(weight**2 * it.by_seeds(entries, it.influence, it.item_weight**2) for weight, it in parts)
+    margins = Z * np.sqrt(np.maximum(products_of_differences(influence, influence), 0) + allowance + seeds)
     del influence
 
     steps = np.array([joined([lineup.steps[entry] for _, lineup in parts]) for entry in entries])
@@ -93,6 +117,8 @@ def contrast(parts: Sequence[tuple[float, Lineup]], scores: Mapping[Entry, float
     for a, b in np.argwhere(unsure):
         pairs = [Pair(part.samples[entries[a]], part.samples[entries[b]], part.metric) for _, part in parts]
         beats[a, b] = flip_test(joined([pair.steps() for pair in pairs])) <= LEVEL
+    seeds = sum(weight**2 * it.by_seeds(entries, it.steps) for weight, it in parts)
+    beats &= (seeds == 0) | (leads > Z * np.sqrt(deviation**2 + seeds))
     return Contrast({entry: place for place, entry in enumerate(entries)}, margins, beats)
 
 
@@ -114,7 +140,10 @@ class Overlap:
     entries: Sequence[Entry]
     correlations: Mapping[Entry, float]
     products: Floats
-    """[entry, rival]: the sum over items of the pair's step in one task times its step in the other."""
+    """[entry, rival]: the sum over items of the pair's step in one task times its step in the other.
+
+    For a task with itself, the pair's seeds are added.
+    """
 
 
 def overlap(one: Lineup, other: Lineup) -> Overlap | None:
@@ -133,7 +162,8 @@ def overlap(one: Lineup, other: Lineup) -> Overlap | None:
         np.array([lineup.steps[entry][shared] for entry in entries])
         for lineup, shared in ((one, in_one), (other, in_other))
     ]
-    return Overlap(entries, correlations, products_of_differences(*steps))
+    seeds = one.by_seeds(entries, one.steps) if one is other else 0
+    return Overlap(entries, correlations, products_of_differences(*steps) + seeds)
 
 
 def products_of_differences(x: Floats, y: Floats) -> Floats:

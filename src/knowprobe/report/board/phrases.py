@@ -6,6 +6,7 @@ from markdown_it import MarkdownIt
 from markupsafe import Markup
 
 from knowprobe.report.board.contest import Cell, Contest
+from knowprobe.results.wording import single_seed
 
 _LONGEST_NAME = 24
 
@@ -46,6 +47,17 @@ def percent_of(part: int, whole: int) -> str:
 
 def flag(cell: Cell, contest: Contest) -> str:
     """The few words under a score that tell the reader to look at its notes."""
+    return ", ".join(filter(None, [_shortfall(cell, contest), _seeds(cell)]))
+
+
+def _seeds(cell: Cell) -> str:
+    if single_seed(cell.result):
+        return "single seed"
+    own = cell.result.metrics.get(cell.result.main)
+    return counted(len(own.seeds), "seed") if own and own.seeds else ""
+
+
+def _shortfall(cell: Cell, contest: Contest) -> str:
     result = cell.result
     if cell.reason:
         return "partial" if result.partial else "unranked"
@@ -53,7 +65,7 @@ def flag(cell: Cell, contest: Contest) -> str:
         if contest.asked < 100:
             return f"{cell.covered} of {contest.asked} scored"
         return f"{percent_of(cell.covered, contest.asked)} scored"
-    return "subset" if contest.limit else "see notes" if cell.notes else ""
+    return "subset" if contest.limit else "see notes" if len(cell.notes) > bool(_seeds(cell)) else ""
 
 
 def basis(contest: Contest) -> str:

@@ -16,6 +16,7 @@ from knowprobe.report.board.entries import Entry
 from knowprobe.report.board.lineup import Contrast, Lineup, Overlap, contrast, overlap
 from knowprobe.results.record import TaskRecord
 from knowprobe.results.run import Run, load
+from knowprobe.results.wording import single_seed
 
 SETTINGS: tuple[str, ...] = get_args(TaskRecord.model_fields["setting"].annotation)
 
@@ -64,7 +65,9 @@ class Division:
         if row.reason:
             return [f"not ranked: {row.reason}"]
         narrowed = [contest.task for contest in self.weights if contest.size < contest.standard.total]
-        return [f"on part of the items of {', '.join(narrowed)}"] if narrowed else []
+        alone = [it.task for it in self.weights if single_seed(it.cells[row.entry].result)]
+        notes = {"on part of the items of": narrowed, "a single seed in": alone}
+        return [f"{note} {', '.join(tasks)}" for note, tasks in notes.items() if tasks]
 
     def notes(self, entry: Entry) -> dict[str, list[str]]:
         """What there is to say of a run, for each task where there is something."""
