@@ -24,7 +24,7 @@ inputs:
     description: A TOML file of tolerances, floors and other rules
     default: ""
   show-prompts:
-    description: Whether private or licensed prompts may appear in the summary and the JUnit file
+    description: Whether private or licensed prompts may appear in the log, the summary and the JUnit file
     default: "false"
   install:
     description: Whether to install knowprobe. With "false", the one on PATH is used

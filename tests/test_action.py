@@ -157,7 +157,7 @@ def test_inputs_stay_text(runner):
     odd = '-my $HOME\'s * "run"; x'
     runner.stand_in("knowprobe")
     inputs = {"baseline": "baseline", "model": odd, "candidate": odd, "tasks": odd, "config": odd}
-    runner.action(inputs | {"run-args": f"--limit=5\n\n  --facts={odd}\n"})
+    runner.action(inputs | {"run-args": f"--limit=5\n\n  --data-dir={odd}\n"})
     calls = runner.calls("knowprobe")
     assert calls[:8] == [
         "run",
@@ -166,7 +166,7 @@ def test_inputs_stay_text(runner):
         odd,
         f"--tasks={odd}",
         "--limit=5",
-        f"--facts={odd}",
+        f"--data-dir={odd}",
         "gate",
     ]
     assert calls[-4:] == [f"--config={odd}", "--", "baseline", odd]

@@ -271,11 +271,23 @@ def test_the_command_writes_its_reports(runs, tmp_path):
     )
 
 
-def test_private_prompts_stay_out_of_files_unless_asked_for(runs):
-    verdict = gate(*runs(rows_of(hits()), rows_of(hits(range(10))), republish=False))
-    for render in (verdict.markdown, verdict.junit):
+def test_private_prompts_stay_out_of_files_and_logs_unless_asked_for(runs):
+    pair = runs(rows_of(hits()), rows_of(hits(range(10))), theirs={"republish": False})
+    verdict = gate(*pair)
+
+    def failure(**options):
+        with pytest.raises(AssertionError) as raised:
+            verdict.assert_passed(**options)
+        return str(raised.value)
+
+    for command in ("gate", "compare"):
+        arguments = [command, *(run.path for run in pair)]
+        plain = knowprobe(*arguments).stdout
+        assert "Subject" not in plain and "Rome" not in plain and "--show-prompts" in plain
+        assert "Subject" in knowprobe(*arguments, "--show-prompts").stdout
+    for render in (verdict.markdown, verdict.junit, failure):
         assert "Subject" not in render() and "Subject" in render(show_prompts=True)
-    assert "Subject" not in json.dumps(verdict.to_dict())
+    assert "Subject" not in json.dumps(verdict.to_dict()) + str(verdict)
 
 
 def test_users_text_stays_text(runs):

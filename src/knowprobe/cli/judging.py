@@ -20,6 +20,9 @@ MetricName = Annotated[
     str | None,
     typer.Option("--metric", metavar="NAME", help="This metric, where a task has it, not the main one."),
 ]
+ShowPrompts = Annotated[
+    bool, typer.Option("--show-prompts", help="Also show prompts whose data may not be republished.")
+]
 _STYLES = {
     r"(?m)^(task|other metric|relation)  .*|^── .*": "bold",
     r"(?m)^(FAIL|ERROR)\b|  (FAIL|ERROR)(?= \(|$)|^(REGRESSION|CANNOT JUDGE)\b.*": "bold red",
@@ -45,6 +48,7 @@ def compare(
     everything: Annotated[
         bool, typer.Option("--all", help="List every relation and item that changed.")
     ] = False,
+    show_prompts: ShowPrompts = False,
     as_json: Json = False,
 ) -> None:
     """Compare two runs on the same items: differences, intervals, p-values, and items gained and lost."""
@@ -54,7 +58,7 @@ def compare(
     if as_json:
         _print_json(comparison.to_dict())
         return
-    _print(comparison.text(everything=everything))
+    _print(comparison.text(everything=everything, show_prompts=show_prompts))
     if len(comparison.tasks) > 1 and not everything:
         err.print("Add --tasks NAME for one task's relations and items, or --all.", style="dim")
 
@@ -69,9 +73,7 @@ def gate(
     markdown: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a summary in Markdown.")
     ] = None,
-    show_prompts: Annotated[
-        bool, typer.Option("--show-prompts", help="Put private or licensed prompts in those files too.")
-    ] = False,
+    show_prompts: ShowPrompts = False,
     as_json: Json = False,
 ) -> None:
     """Fail if the candidate knows less than the baseline.
@@ -93,7 +95,7 @@ def gate(
     if as_json:
         _print_json(verdict.to_dict())
     elif not refusal:
-        _print(str(verdict))
+        _print(verdict.text(show_prompts=show_prompts))
     for file, render in ((junit, verdict.junit), (markdown, verdict.markdown)):
         if file:
             _write(file, render(show_prompts=show_prompts))

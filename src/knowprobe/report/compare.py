@@ -11,7 +11,7 @@ from knowprobe.errors import KnowprobeError, unknown
 from knowprobe.metrics.paired import Difference, Pair, difference
 from knowprobe.report.escape import one_line
 from knowprobe.report.layout import change_cells, counted, p_value, text_table
-from knowprobe.report.matching import Ids, Item, Match, obstacle
+from knowprobe.report.matching import WITHHELD, Ids, Item, Match, obstacle
 from knowprobe.report.selection import chosen_tasks
 from knowprobe.results.run import Run, load
 
@@ -68,7 +68,7 @@ class TaskComparison:
             "notes": list(self.notes),
         }
 
-    def details(self, most: int | None) -> list[str]:
+    def details(self, most: int | None, show_prompts: bool) -> list[str]:
         """The other metrics, the relations that moved, and some of the items."""
         lines = []
         if len(self.metrics) > 1:
@@ -92,13 +92,14 @@ class TaskComparison:
         lists = {"lost": self.lost(), "gained": self.gained()}
         if self.match.data_changed:
             lists |= {"only in A": self.only_a(), "only in B": self.only_b()}
+        with_text = show_prompts or self.match.republish
         for title, items in lists.items():
             if items:
                 shown_items = items[:: max(1, len(items) // most)][:most] if most else items
                 part = f", {len(shown_items)} of them" if len(shown_items) < len(items) else ""
                 lines.append(f"{counted(len(items), 'item')} {title}{part}:")
-                lines += [*(f"  {one_line(item.line())}" for item in shown_items), ""]
-        return lines
+                lines += [*(f"  {one_line(item.line(with_text))}" for item in shown_items), ""]
+        return lines if with_text or not any(lists.values()) else [*lines, WITHHELD, ""]
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,7 @@ class Comparison:
             "left_out": self.left_out,
         }
 
-    def text(self, *, everything: bool = False) -> str:
+    def text(self, *, everything: bool = False, show_prompts: bool = False) -> str:
         """The report. Of several tasks it gives the details only if `everything` is asked for."""
         lines = [
             one_line(f"{side}: {run.model.name} ({run.path})") for side, run in (("A", self.a), ("B", self.b))
@@ -138,7 +139,7 @@ class Comparison:
         lines += [*map(one_line, notes), ""] if notes else []
         alone = len(self.tasks) == 1
         for name, task in self.tasks.items():
-            if (everything or alone) and (details := task.details(None if everything else 5)):
+            if (everything or alone) and (details := task.details(None if everything else 5, show_prompts)):
                 lines += details if alone else [f"── {name}", "", *details]
         lower = " ↓ Lower is better." if any(task.pair.direction < 0 for task in self.tasks.values()) else ""
         lines.append(f"Shares are in percent. Each p stands alone, uncorrected for the others.{lower}")

@@ -83,8 +83,7 @@ def about(
     match: Match, level: Level, subject: str, message: str, items: Ids, details: tuple[str, ...] = ()
 ) -> Finding:
     """A finding that lists items."""
-    republish = all(run.tasks[match.task].republish for run in (match.a, match.b))
-    return Finding(level, match.task, subject, message, details, match.describe(items), republish)
+    return Finding(level, match.task, subject, message, details, match.describe(items), match.republish)
 
 
 def _bound(match: Match, rule: MetricRule, metric: str, what: str, value: float) -> Iterator[Finding]:

@@ -16,6 +16,7 @@ from knowprobe.results.run import Run, rows_file
 from knowprobe.results.wording import caveats, single_seed
 
 Ids = NDArray[np.uint64]
+WITHHELD = "Items whose data may not be republished are named by id. --show-prompts adds their text."
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Item:
     before: str | None
     after: str | None
 
-    def line(self, with_text: bool = True) -> str:
+    def line(self, with_text: bool) -> str:
         if self.prompt is None or not with_text:
             return f"{self.group}: item {self.id}"
         answers = [f"gold {_short(self.gold, 30)}"] if self.gold else []
@@ -62,6 +63,11 @@ class Match:
     @property
     def data_changed(self) -> bool:
         return self.a.tasks[self.task].signature != self.b.tasks[self.task].signature
+
+    @property
+    def republish(self) -> bool:
+        """Whether the items' text may go where others read it, as into a CI log."""
+        return all(run.tasks[self.task].republish for run in (self.a, self.b))
 
     def metric(self, name: str) -> Metric:
         scores = self.a.tasks[self.task].metrics

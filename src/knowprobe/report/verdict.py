@@ -6,7 +6,7 @@ from typing import Any, Literal
 from knowprobe.metrics.paired import Difference
 from knowprobe.report.escape import markdown_text, one_line, xml_text
 from knowprobe.report.layout import amount, change_cells, counted, markdown_table, p_value, text_table
-from knowprobe.report.matching import Item
+from knowprobe.report.matching import WITHHELD, Item
 from knowprobe.results.wording import number
 
 Level = Literal["error", "regression", "warning"]
@@ -47,7 +47,7 @@ class Finding:
     details: tuple[str, ...] = ()
     items: tuple[Item, ...] = ()
     republish: bool = False
-    """Whether the items' text may go into a file that others read."""
+    """Whether the items' text may be shown without being asked for."""
 
     def title(self) -> str:
         return f"{self.task}: {self.message}" if self.task else self.message
@@ -85,11 +85,11 @@ class Verdict:
     def __bool__(self) -> bool:
         return self.passed
 
-    def assert_passed(self) -> None:
+    def assert_passed(self, *, show_prompts: bool = False) -> None:
         """Fail a test with the gate's report."""
         __tracebackhide__ = True  # pytest then points at the caller.
         if not self.passed:
-            raise AssertionError(f"{self.headline()}\n\n{self._body()}")
+            raise AssertionError(f"{self.headline()}\n\n{self._body(show_prompts)}")
 
     def headline(self) -> str:
         found = {
@@ -106,8 +106,12 @@ class Verdict:
             return f"PASS WITH WARNINGS: no regression found in {gated}, but see {_some(found['warning'])}"
         return f"PASS: no regression found in {gated}"
 
+    def text(self, *, show_prompts: bool = False) -> str:
+        """The report. In every form of it, prompts that may not be republished stay out unless asked for."""
+        return f"{self._body(show_prompts)}\n\n{self.headline()}"
+
     def __str__(self) -> str:
-        return f"{self._body()}\n\n{self.headline()}"
+        return self.text()
 
     def __repr__(self) -> str:
         return f"<Verdict {self.headline()}>"
@@ -129,7 +133,7 @@ class Verdict:
         }
 
     def markdown(self, *, show_prompts: bool = False) -> str:
-        """A summary for a pull request. Prompts that may not be republished stay out unless asked for."""
+        """A summary for a pull request."""
         icon = "❌" if self.exit_code else "⚠️" if self.findings else "✅"
         lines = [
             f"### {icon} knowprobe · {markdown_text(self.headline())}",
@@ -185,15 +189,17 @@ class Verdict:
         report.update_statistics()
         return f'<?xml version="1.0" encoding="utf-8"?>\n{report.tostring().decode()}\n'
 
-    def _body(self) -> str:
+    def _body(self, show_prompts: bool) -> str:
         parts = [[one_line(f"Baseline: {self.baseline}"), one_line(f"Candidate: {self.candidate}")]]
         if self.checks:
             parts.append([*text_table([_HEADER, *map(self._cells, self.checks)], _ALIGN), self._key()])
         parts.append([one_line(f"Note: {note}") for note in self.notes])
         parts += [
-            [f"{_LABELS[it.level]} {one_line(it.title())}", *(f"  {line}" for line in it.lines(True))]
+            [f"{_LABELS[it.level]} {one_line(it.title())}", *(f"  {line}" for line in it.lines(show_prompts))]
             for it in self.findings
         ]
+        if not show_prompts and any(it.items and not it.republish for it in self.findings):
+            parts.append([WITHHELD])
         return "\n\n".join("\n".join(part) for part in parts if part)
 
     def _key(self) -> str:
