@@ -36,7 +36,7 @@ inputs:
 outputs:
   status:
     description: "`pass`, `regression` or `error`"
-    value: ${{ steps.gate.outputs.status }}
+    value: ${{ steps.gate.outputs.status || 'error' }}
   candidate:
     description: The run folder that was judged
     value: ${{ steps.prepare.outputs.candidate }}

@@ -72,9 +72,11 @@ class Runner:
         context = {f"inputs.{name}": value for name, value in given.items()}
         context["steps.python.outputs.python-path"] = str(python)
         done = self.steps(ACTION["runs"]["steps"], context)
-        return done, {
-            name: context.get(spec["value"].strip("${} ")) for name, spec in ACTION["outputs"].items()
-        }
+        outputs = {}
+        for name, spec in ACTION["outputs"].items():
+            key, _, fallback = spec["value"].strip("${} ").partition(" || ")
+            outputs[name] = context.get(key) or fallback.strip("'")
+        return done, outputs
 
 
 @pytest.fixture
@@ -149,8 +151,8 @@ def test_the_gate_alone(runner, candidate, code, status, headline):
     ],
 )
 def test_inputs_are_checked_before_anything_runs(runner, inputs, message):
-    done, _ = runner.action(inputs)
-    assert done.returncode == 2 and message in done.stdout
+    done, outputs = runner.action(inputs)
+    assert (done.returncode, outputs["status"]) == (2, "error") and message in done.stdout
 
 
 def test_inputs_stay_text(runner):

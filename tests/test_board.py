@@ -266,7 +266,9 @@ def test_runs_of_one_name_are_told_apart(runs, build):
     ("toml", "message"),
     [
         ("title = ", "not valid TOML"),
-        ('titel = "x"', "titel"),
+        ('titel = "x"', "Did you mean 'title'"),
+        ('[tasks."facts.main"]\nlimt = 5', "Did you mean 'limit'"),
+        pytest.param("#" * 2**21, "larger than 1 MB", id="large"),
         ("min_coverage = 90", "min_coverage: Input should be less than or equal to 1"),
         ('suite = ["facts.mian"]', "Did you mean 'facts.main'"),
         ('show_prompts = ["facts.mian"]', "Did you mean 'facts.main'"),
@@ -305,5 +307,13 @@ def test_rows_that_cannot_be_scored_are_refused_by_name(runs, build, column, val
     rows = write_run(runs / "a", {"t.x": rows_of([True, False])}).rows("t.x")
     rows = rows.set_column(rows.column_names.index(column), column, pa.array(values))
     pa.parquet.write_table(rows, runs / "a" / "items" / "t.x.parquet")
-    with pytest.raises(KnowprobeError, match=r"t\.x\.parquet has rows that cannot be scored"):
+    with pytest.raises(KnowprobeError, match=r"t\.x\.parquet is damaged"):
+        build()
+
+
+def test_the_rows_of_a_smaller_run_cannot_shrink_everybodys_items(runs, build):
+    write_run(runs / "a", {"t.x": rows_of(hits(50))})
+    rows = write_run(runs / "b", {"t.x": rows_of(hits(50))}).rows("t.x")
+    pa.parquet.write_table(rows[:10], runs / "b" / "items" / "t.x.parquet")
+    with pytest.raises(KnowprobeError, match="fewer scored items"):
         build()

@@ -103,7 +103,7 @@ def test_changed_data_is_judged_on_the_rest_and_never_silently(runs):
     assert [len(finding.items) for finding in verdict.findings] == [3, 2]
     assert "PASS WITH WARNINGS" in verdict.markdown() and "Subject 2 lies" in str(verdict)
     assert len(ElementTree.fromstring(verdict.junit()).findall(".//skipped")) == 2
-    assert subjects(gate(baseline, candidate, {"max_missing": 2})) == ["coverage"]
+    assert subjects(gate(baseline, candidate, {"max_missing": 2})) == ["lost coverage"]
     assert subjects(gate(*runs(rows_of(hits()), edited(hits(range(10, 20)))))) == ["accuracy"]
     assert gate(*runs(rows_of(hits()), rows_of(hits())[:400])).exit_code == 2
 
@@ -112,19 +112,21 @@ def test_losing_coverage_is_a_regression(runs):
     before = rows_of(hits())
     pair = runs(before, rows_of([*hits()[:-2], None, None]))
     verdict = gate(*pair)
-    assert subjects(verdict) == ["coverage"] and "2 not scored: the answer is not one token" in str(verdict)
+    assert subjects(verdict) == ["lost coverage"] and "2 not scored: the answer is not one token" in str(
+        verdict
+    )
     assert gate(*pair, {"max_missing": 2}).passed
     assert gate(*reversed(pair)).passed
     assert gate(*runs(before, rows_of([None] * 1000))).exit_code == 1
     limited = {"subset": Subset(limit=900), "signature": pair[0].tasks["custom.facts"].signature}
     for theirs in (limited, {"partial": ("P36.jsonl is missing",)}):
-        assert subjects(gate(*runs(before, before[:900], theirs=theirs))) == ["coverage"]
+        assert subjects(gate(*runs(before, before[:900], theirs=theirs))) == ["lost coverage"]
 
 
 def test_losing_one_template_of_a_fact_is_losing_coverage(runs):
     items = np.arange(30) // 3
     verdict = gate(*runs(rows_of([1] * 30, items=items), rows_of([None] + [1] * 29, items=items)))
-    assert subjects(verdict) == ["coverage"]
+    assert subjects(verdict) == ["lost coverage"]
 
 
 def test_a_tolerance_shifts_the_null(runs):
@@ -339,3 +341,48 @@ def test_the_example_rules_are_valid(runs):
     pair = runs(rows, rows, "lama.trex", metrics=dict.fromkeys(["p@1", "mrr"], Metric(("correct",))))
     verdict = gate(*pair, Path(__file__).parents[1] / "examples/gate.toml")
     assert verdict.passed and [check.tolerance for check in verdict.checks] == [0.02, 0.005, 0.01]
+
+
+def test_a_baseline_with_the_rows_of_a_smaller_run_is_not_judged(runs):
+    baseline, candidate = runs(rows_of(hits()), rows_of(hits(range(100, 600))))
+    pq.write_table(baseline.rows("custom.facts")[:100], baseline.path / "items/custom.facts.parquet")
+    verdict = gate(baseline, candidate)
+    assert verdict.exit_code == 2 and "fewer scored items than run.json says" in str(verdict)
+
+
+def test_a_warning_about_coverage_does_not_replace_the_failure_of_the_metric_coverage(runs):
+    pair = runs(
+        rows_of(hits(), coverage=np.full(1000, 0.9)),
+        rows_of([*hits()[:-1], None], coverage=np.full(1000, 0.5)),
+        metrics={"accuracy": Metric(("correct",)), "coverage": Metric(("coverage",))},
+    )
+    verdict = gate(*pair, {"max_missing": 1, "tasks": {"custom": {"metrics": {"coverage": {}}}}})
+    assert (verdict.exit_code, ElementTree.fromstring(verdict.junit()).get("failures")) == (1, "1")
+
+
+def test_a_share_does_not_inherit_a_tolerance_that_lets_everything_pass(runs):
+    rows = rows_of(hits(), cider=np.full(1000, 9.0))
+    pair = runs(rows, rows, metrics={"cider": Metric(("cider",), share=False), "hit": Metric(("correct",))})
+    with pytest.raises(KnowprobeError, match="would be 50 points"):
+        gate(*pair, {"tasks": {"custom": {"tolerance": 0.5, "metrics": {"hit": {}}}}})
+
+
+def test_a_crash_replaces_the_reports_of_an_earlier_pass(runs, tmp_path, monkeypatch):
+    pair = runs(rows_of(hits()), rows_of(hits()))
+    arguments = ["gate", *(run.path for run in pair), "--junit", tmp_path / "x.xml"]
+    assert knowprobe(*arguments).returncode == 0
+    monkeypatch.setattr("knowprobe.report.gate.holm", lambda _: 1 / 0)
+    assert knowprobe(*arguments).returncode == 2
+    assert ElementTree.parse(tmp_path / "x.xml").getroot().get("errors") == "1"
+
+
+def test_a_missing_task_is_reported_without_the_path_from_the_root(runs, tmp_path):
+    baseline, candidate = runs(rows_of(hits()), rows_of(hits()))
+    text = gate(write_run(baseline.path, {"t.more": rows_of([1])}), candidate).junit()
+    assert "--tasks t.more" in text and str(tmp_path) not in text
+
+
+def test_the_report_says_when_the_candidate_is_the_baselines_model(runs):
+    baseline, candidate = runs(rows_of(hits()), rows_of(hits()))
+    assert "same model" in str(gate(baseline, baseline))
+    assert "same model" not in str(gate(baseline, candidate))

@@ -86,11 +86,11 @@ def gate(
     refusal = None
     try:
         verdict = gate(baseline, candidate, config)
-    except KnowprobeError as error:
-        # CI reads the files, so a refusal goes there too, and replaces what an earlier pass left.
+    except Exception as error:
+        # CI reads the files, so a refusal or a crash goes there too, and replaces what an earlier pass left.
         refusal = error
         verdict = Verdict(
-            str(baseline), str(candidate), findings=(Finding("error", "", "input", str(error)),)
+            baseline.name, candidate.name, findings=(Finding("error", "", "input", str(error)),)
         )
     if as_json:
         _print_json(verdict.to_dict())

@@ -11,7 +11,7 @@ from knowprobe.metrics.paired import Pair, difference, regression_test, smallest
 from knowprobe.metrics.significance import holm
 from knowprobe.report.layout import amount, counted, p_value
 from knowprobe.report.limits import about, coverage, has_limit, limits
-from knowprobe.report.matching import Match
+from knowprobe.report.matching import Match, title
 from knowprobe.report.rules import Config, TaskRule, rules_for
 from knowprobe.report.verdict import Check, Finding, Verdict
 from knowprobe.results.run import Run, load
@@ -56,7 +56,8 @@ def gate(
     baseline, candidate = load(baseline), load(candidate)
     rules = rules_for(baseline, config)
     findings: list[Finding] = []
-    notes: list[str] = []
+    same = baseline.model.fingerprint == candidate.model.fingerprint
+    notes = ["both runs are of the same model: their fingerprints are equal"] if same else []
     tasks: list[_Test] = []
     for task, rule in rules.items():
         if rule.gate is False:
@@ -84,7 +85,7 @@ def gate(
     findings[:0] = [found for test in tasks for found in _drops(test, relations)]
     findings += _blind_spots(tasks, checks, rules, findings)
     findings.sort(key=lambda finding: ("error", "regression", "warning").index(finding.level))
-    return Verdict(_title(baseline), _title(candidate), tuple(checks), tuple(findings), tuple(notes))
+    return Verdict(title(baseline), title(candidate), tuple(checks), tuple(findings), tuple(notes))
 
 
 def _examine(match: Match, rule: TaskRule) -> tuple[list[_Test], list[Finding]]:
@@ -98,9 +99,9 @@ def _examine(match: Match, rule: TaskRule) -> tuple[list[_Test], list[Finding]]:
     # A model that answers at random wins where lower is better, so such tasks are gated only on request.
     gated = rule.gate or main.direction > 0
     tests = [_Test(match, match.main, main, rule.tolerance or 0, gated)]
-    for name, each in rule.metrics.items():
-        tolerance = rule.tolerance if each.tolerance is None else each.tolerance
-        tests.append(_Test(match, name, match.pair(name), tolerance or 0))
+    tests += [
+        _Test(match, name, match.pair(name), each.tolerance or 0) for name, each in rule.metrics.items()
+    ]
     return tests, [*findings, *limits(match, rule, main)] if gated else findings
 
 
@@ -212,9 +213,3 @@ def _notes(match: Match) -> list[str]:
     if len(match.added) and not match.data_changed:
         notes.append(f"not judged: {counted(len(match.added), 'item')} that only the candidate scored")
     return notes
-
-
-def _title(run: Run) -> str:
-    """The model and its run's folder, without the way there from the root: reports are published."""
-    place = run.path.name if run.path.is_absolute() else run.path.as_posix()
-    return place if place == run.model.name else f"{run.model.name} ({place})"

@@ -32,7 +32,7 @@ def coverage(match: Match, rule: TaskRule) -> Iterator[Finding]:
         allowed = f" ({rule.max_missing:,} allowed)" if rule.max_missing else ""
         message = f"coverage fell by {len(missing):,} of the baseline's {before.scored:,} items{allowed}."
         level: Level = "regression" if len(missing) > (rule.max_missing or 0) else "warning"
-        yield about(match, level, "coverage", message, missing, tuple(causes))
+        yield about(match, level, "lost coverage", message, missing, tuple(causes))
     if excused and len(match.absent):
         most = 2 * len(match.absent) > before.scored
         message = (

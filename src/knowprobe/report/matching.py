@@ -185,18 +185,24 @@ class Match:
             return a, a.take(np.zeros(0, np.intp))
         if name not in theirs.metrics or theirs.metrics[name].metric != metric:
             raise KnowprobeError(
-                f"{self.b.path} does not have {name} as {self.a.path} has it. Run {self.task} again for both."
+                f"{title(self.b)} does not have {name} as {title(self.a)} has it. Run both again."
             )
         return a, checked_sample(self.b, self.task, self.rows_b, metric)
+
+
+def title(run: Run) -> str:
+    """The model and its run's folder, without the way there from the root: reports are published."""
+    place = run.path.name if run.path.is_absolute() else run.path.as_posix()
+    return place if place == run.model.name else f"{run.model.name} ({place})"
 
 
 def obstacle(a: Run, b: Run, task: str) -> str | None:
     """Why the task cannot be paired, if it cannot."""
     for run in (a, b):
         if task in run.record.unavailable and task not in run.tasks:
-            return f"It was unavailable in {run.path}: {run.record.unavailable[task].rstrip('.')}."
+            return f"It was unavailable for {title(run)}: {run.record.unavailable[task].rstrip('.')}."
         if task not in run.tasks:
-            return f"{run.path} has no result for it. Add it with `knowprobe run -o {run.path}`."
+            return f"{title(run)} has no result for it. Run it with `--tasks {task}` into the same folder."
     first, second = a.tasks[task], b.tasks[task]
     if first.protocol != second.protocol:
         keys = sorted({*first.options, *second.options})
@@ -207,7 +213,7 @@ def obstacle(a: Run, b: Run, task: str) -> str | None:
         ]
         cause = f" ({'; '.join(options)})" if options else ""
         return f"The protocols differ{cause}. Run both with the same options and version of knowprobe."
-    return None if first.metrics else f"It has no score in {a.path}."
+    return None if first.metrics else f"{title(a)} has no score for it."
 
 
 def sample_rows(run: Run, task: str, metric: Metric) -> pa.Table:
@@ -219,14 +225,21 @@ def sample_rows(run: Run, task: str, metric: Metric) -> pa.Table:
 
 def checked_sample(run: Run, task: str, rows: pa.Table, metric: Metric) -> Sample:
     """The sample of a stored task. A missing number would make every comparison false, and so pass."""
-    damaged = f"{rows_file(run.path, task)} is damaged ({{}}). Run the task again with --overwrite."
     try:
         sample = Sample.of(rows, metric)
-    except (KeyError, TypeError, ValueError) as error:
-        raise KnowprobeError(damaged.replace("{}", "its columns are not those of its metrics")) from error
+    except (IndexError, KeyError, TypeError, ValueError) as error:
+        raise damaged(run, task, "its columns are not those of its metrics") from error
     if not np.isfinite(sample.values).all():
-        raise KnowprobeError(damaged.replace("{}", "a scored row has no number"))
+        raise damaged(run, task, "a scored row has no number")
+    if len(sample) < run.tasks[task].scored:
+        # The rows of a smaller run of the same model carry the same stamp.
+        raise damaged(run, task, "it has fewer scored items than run.json says")
     return sample
+
+
+def damaged(run: Run, task: str, cause: str) -> KnowprobeError:
+    file = rows_file(run.path, task)
+    return KnowprobeError(f"{file} is damaged ({cause}). Run the task again with --overwrite.")
 
 
 def _rows_of(rows: pa.Table, row_items: Ids, items: Ids) -> pa.Table:

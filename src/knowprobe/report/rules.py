@@ -1,6 +1,5 @@
 """The gate's TOML file."""
 
-import tomllib
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
@@ -10,12 +9,12 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from knowprobe.errors import KnowprobeError, invalid, unknown
 from knowprobe.report.selection import tasks_named
+from knowprobe.report.toml import read_toml
 from knowprobe.results.record import Score, TaskRecord
 from knowprobe.results.run import Run
 
 Config = Mapping[str, Any] | str | PathLike[str] | None
 _Count = Annotated[int, Field(ge=0)]
-_MOST_BYTES = 2**20
 
 
 class _Table(BaseModel):
@@ -71,20 +70,11 @@ def rules_for(baseline: Run, config: Config) -> dict[str, TaskRule]:
 
 
 def _read(config: Config, where: str) -> _File:
+    content = read_toml(Path(config).expanduser()) if isinstance(config, str | PathLike) else config
     try:
-        if config is None or isinstance(config, Mapping):
-            return _File.model_validate(dict(config or {}))
-        with Path(config).expanduser().open(encoding="utf-8-sig") as stream:
-            text = stream.read(_MOST_BYTES + 1)
-        if len(text) > _MOST_BYTES:
-            raise KnowprobeError(f"{where} is larger than 1 MB. Name the gate's TOML file.")
-        return _File.model_validate(tomllib.loads(text))
+        return _File.model_validate(dict(content or {}))
     except ValidationError as error:
         raise _misfit(where, error) from error
-    except OSError as error:
-        raise KnowprobeError(f"Cannot read {where}: {error.strerror}. Check the path.") from error
-    except (ValueError, RecursionError) as error:
-        raise KnowprobeError(f"{where} is not valid TOML in UTF-8: {error}.") from error
 
 
 def _misfit(where: str, error: ValidationError) -> KnowprobeError:
@@ -119,6 +109,12 @@ def _fit(task: str, rule: TaskRule, result: TaskRecord) -> TaskRule:
     groups = {name: each for name, each in rule.groups.items() if name in result.groups}
     if main := metrics.pop(result.main, None):
         rule = rule.model_copy(update=main.model_dump(exclude_unset=True))
+    if rule.tolerance is not None:
+        inherited = {"tolerance": rule.tolerance}
+        metrics = {
+            name: each.model_copy(update=inherited) if each.tolerance is None else each
+            for name, each in metrics.items()
+        }
     for name, each in [*metrics.items(), *((result.main, each) for each in (rule, *groups.values()))]:
         _check_values(f"{task} {name}", each, result.metrics[name])
     return rule.model_copy(update={"metrics": metrics, "groups": groups})

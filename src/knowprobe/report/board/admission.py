@@ -14,9 +14,9 @@ from knowprobe.metrics.sample import Sample, as_numbers
 from knowprobe.metrics.subset import seeded_subset
 from knowprobe.report.board.config import Config, TaskRules
 from knowprobe.report.board.entries import Entry
-from knowprobe.report.matching import sample_rows
+from knowprobe.report.matching import checked_sample, damaged, sample_rows
 from knowprobe.results.record import TaskRecord
-from knowprobe.results.run import Run, rows_file
+from knowprobe.results.run import Run
 
 
 @dataclass(frozen=True)
@@ -83,21 +83,16 @@ def admit(task: str, entries: Sequence[Entry], references: Sequence[Run], config
 def read_sample(run: Run, task: str, metric: Metric, limit: int | None = None) -> Sample:
     """The items that a run scored, of those that `--limit` takes."""
     rows = sample_rows(run, task, metric)
-    damaged = (
-        f"{rows_file(run.path, task)} has rows that cannot be scored. Run the task again with --overwrite."
-    )
+    sample = checked_sample(run, task, rows, metric)
+    if not limit:
+        return sample
+    # The subset is drawn before a model skips anything.
     try:
-        sample = Sample.of(rows, metric)
-        if limit:
-            # The subset is drawn before a model skips anything.
-            items, first = np.unique(as_numbers(rows["item"]), return_index=True)
-            groups = np.from_dlpack(rows["group"].combine_chunks().dictionary_encode().indices)[first]
-            sample = _on(sample, items[seeded_subset(items, groups.astype(np.intp), limit)])
-    except (ValueError, TypeError, IndexError) as error:
-        raise KnowprobeError(damaged) from error
-    if not np.isfinite(sample.values).all():
-        raise KnowprobeError(damaged)
-    return sample
+        items, first = np.unique(as_numbers(rows["item"]), return_index=True)
+        groups = np.from_dlpack(rows["group"].combine_chunks().dictionary_encode().indices)[first]
+    except (IndexError, TypeError, ValueError) as error:
+        raise damaged(run, task, "a row has no item or group") from error
+    return _on(sample, items[seeded_subset(items, groups.astype(np.intp), limit)])
 
 
 def _commonest(results: Sequence[TaskRecord], rules: TaskRules) -> TaskRecord:

@@ -1,12 +1,12 @@
 """The schema of `board.toml`."""
 
-import tomllib
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from knowprobe.errors import KnowprobeError, invalid
+from knowprobe.errors import KnowprobeError, invalid, unknown
+from knowprobe.report.toml import read_toml
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -55,12 +55,14 @@ class Config(_Section):
 def read_config(file: Path) -> Config:
     """The board's file, with the paths in it made relative to its own folder."""
     try:
-        config = Config.model_validate(tomllib.loads(file.read_text(encoding="utf-8-sig")))
-    except OSError as error:
-        raise KnowprobeError(f"Cannot read {file}: {error.strerror}.") from error
+        config = Config.model_validate(read_toml(file))
     except ValidationError as error:
-        raise invalid(file, error) from error
-    except (ValueError, RecursionError) as error:
-        raise KnowprobeError(f"{file} is not valid TOML in UTF-8: {error}.") from error
+        first = error.errors()[0]
+        if first["type"] != "extra_forbidden":
+            raise invalid(file, error) from error
+        *table, key = map(str, first["loc"])
+        known = (TaskRules if table else Config).model_fields
+        place = f"key in [{'.'.join(table)}] named" if table else "top-level key"
+        raise KnowprobeError(f"{file}: {unknown(place, key, known)}") from error
     reference = [str(file.parent / Path(path).expanduser()) for path in config.reference]
     return config.model_copy(update={"reference": reference})

@@ -6,6 +6,7 @@ from markdown_it import MarkdownIt
 from markupsafe import Markup
 
 from knowprobe.report.board.contest import Cell, Contest
+from knowprobe.report.layout import counted
 from knowprobe.results.wording import single_seed
 
 _LONGEST_NAME = 24
@@ -34,10 +35,6 @@ def duration(seconds: float) -> str:
 
 def memory(size: int) -> str:
     return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def percent_of(part: int, whole: int) -> str:
