@@ -233,3 +233,17 @@ def test_a_large_file_overwritten_in_place_has_a_new_fingerprint(bert):
         stream.write(b"1")
     os.utime(file, ns=(times.st_atime_ns, times.st_mtime_ns))
     assert locate(bert).fingerprint != before
+
+
+def test_a_few_fp32_tensors_among_16_bit_ones_are_neither_rounded_nor_widen_the_rest(tmp_path):
+    folder = save_tiny(tmp_path, "llama", change=lambda module: module.bfloat16())
+    edit_weights(folder, lambda weights: weights.update({"model.norm.weight": torch.rand(32) + 2}))
+    model = load_model(locate(folder))
+    assert model.module.lm_head.weight.dtype == torch.bfloat16
+    assert_scores_agree(model, Obvious.load(folder, "causal"), PROMPTS[:1])
+
+
+def test_a_head_that_no_stock_class_reads_stops_only_the_probes(bert):
+    edit_weights(bert, lambda weights: weights.update({"lm_predictions.lm_head.bias": torch.zeros(4)}))
+    assert "lm_predictions.lm_head.bias" in load_model(locate(bert)).headless
+    assert "head of its own" in refusal(bert)

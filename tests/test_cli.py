@@ -111,7 +111,7 @@ def test_data_check_says_what_is_missing(cli, tiny_bert, tmp_path):
         tiny_bert,
     )
     assert status == 2
-    assert "4 rows of 34,039" in out
+    assert "partial" in out
     assert "bear.small" in err
     assert cli("data", "check", "lama,starter", "--data-dir", tmp_path)[0] == 0
 

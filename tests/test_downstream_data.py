@@ -75,7 +75,7 @@ def test_the_sample_of_tacred_is_partial_and_has_every_class(data):
     task = task_of("tacred.finetuned", data)
     assert task.description(Subset(), 20)["partial"] == (
         "the data has 20 rows, where the benchmark has 15,509",
-        "the training set has 20 rows, where the benchmark has 68,124",
+        "the data has 20 training rows, where the benchmark has 68,124",
     )
     assert len(task.dataset.classes) == 42
 
@@ -298,3 +298,10 @@ def test_faulty_files_are_refused(tmp_path, read, path, content, message):
     write(tmp_path, path, content)
     with pytest.raises(KnowprobeError, match=message):
         read(tmp_path)
+
+
+def test_a_json_file_may_be_one_long_line(shared, monkeypatch):
+    from knowprobe.data.readers import READERS
+
+    monkeypatch.setattr("knowprobe.data.files.LONGEST_LINE", 100)
+    assert len(READERS["tacred"](shared / "data").facts) == 20

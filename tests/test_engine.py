@@ -12,7 +12,7 @@ from tiny import known_words, make_tiny
 
 from knowprobe.engine.batches import Batcher
 from knowprobe.engine.forward import Forward
-from knowprobe.engine.guard import Guard
+from knowprobe.engine.guard import Guard, _safe_margin
 from knowprobe.engine.layout import lay_out
 from knowprobe.engine.reads import PAD, Reads, lengths_of, ranges
 from knowprobe.engine.spearman import spearman
@@ -159,3 +159,12 @@ def test_what_overflows_in_fp16_is_scored_again():
     assert [decisions(guarded[request]) for request in requests] == list(
         map(decisions, answers_to(model, requests))
     )
+
+
+@pytest.mark.parametrize("freedom", [2.5, 4, 100])
+def test_the_safe_margin_keeps_the_promise_for_light_and_heavy_tails(freedom):
+    random = np.random.default_rng(0)
+    margins, errors = random.exponential(0.6, 10**6), 0.01 * random.standard_t(freedom, 10**6)
+    safe = _safe_margin(errors[:400].tolist(), margins[:5000], 5000)
+    assert ((margins > safe) & (errors > margins)).mean() < 1 / 2000
+    assert (margins < safe).mean() < 0.35

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from small_data import CAPITALS, favouring, many_facts, write_lama, write_questions
-from tiny import known_words, save_tiny
+from tiny import known_words, make_tokenizer, save_tiny
 
 import knowprobe
 from knowprobe import KnowprobeError
@@ -21,6 +21,7 @@ from knowprobe.evaluation import inference
 from knowprobe.evaluation.verify import verify
 from knowprobe.models.model import Model
 from knowprobe.results.folder import Folder, opened
+from knowprobe.results.wording import caveats
 
 
 @pytest.fixture(scope="module")
@@ -332,3 +333,31 @@ def test_verify_finds_what_was_edited(run, data, cli, forgery, fault):
     status, out, _ = cli("verify", result.path, "--data-dir", data)
     assert status == 1
     assert fault in out
+
+
+def test_what_moves_a_score_unseen_is_said(run, roman, tmp_path):
+    pairs = {"P36": [*CAPITALS, ("Japan", "東")], "P17": [("Burkina Faso", "Ouagadougou")]}
+    data = write_lama(tmp_path / "d", pairs, words=[*known_words(), "Ouagadougou"])
+    tasks = run("lama.trex,lama.typed", roman, data_dir=data, precision="bf16").tasks
+    said = "\n".join(caveats(tasks["lama.trex"]))
+    assert "over 1 of 2 relations, without P17" in said
+    assert "candidate words, where the benchmark has 21,018" in said
+    assert "run in bf16" in said
+    assert "5 items have options with an unknown token" in "\n".join(caveats(tasks["lama.typed"]))
+
+
+def test_half_precision_does_not_replace_an_exact_result(run):
+    run(limit=5)
+    with pytest.raises(KnowprobeError, match="more exact"):
+        run(limit=5, precision="bf16")
+
+
+def test_options_that_an_uncased_model_cannot_tell_apart_are_merged(run, tmp_path):
+    uncased = save_tiny(tmp_path / "model", tokenizer=make_tokenizer("wordpiece", lowercase=True))
+    data = write_lama(tmp_path / "d", {"P36": [(str(i), ("Turkey", "turkey")[i % 2]) for i in range(10)]})
+    assert values(run("lama.typed", uncased, data_dir=data), "lama.typed") == {"accuracy": 1}
+
+
+def test_a_fact_without_its_subject_is_named(run, tmp_path):
+    with pytest.raises(KnowprobeError, match=r"P36\.jsonl, line 2: sub_label"):
+        run(data_dir=write_lama(tmp_path / "d", {"P36": [CAPITALS[0], (None, "Oslo")]}))

@@ -148,13 +148,26 @@ def test_prompts_are_scored_up_to_the_context_and_counted_beyond_it(name, family
 def test_a_python_tokenizer_gives_what_its_rust_twin_gives(tmp_path):
     module, rust = make_tiny("bert")
     (tmp_path / "vocab.txt").write_text("\n".join(sorted(rust.get_vocab(), key=rust.get_vocab().get)))
-    python = BertTokenizerLegacy(tmp_path / "vocab.txt", do_lower_case=False)
+    python = BertTokenizerLegacy(
+        tmp_path / "vocab.txt", do_lower_case=False, model_input_names=["input_ids", "token_type_ids"]
+    )
     model, obvious = Model(module, python, "masked"), Obvious(module, rust, "masked")
     assert_fills_agree(model, obvious)
     assert_scores_agree(model, obvious)
     text = f"[MASK] is {BLANK}."
     assert model.tokens.encode([text]).ids.tolist() == Tokens(rust, "[MASK]").encode([text]).ids.tolist()
-    pair = python("Where?", "New York")
+    pair = python("Where?", "New York", return_token_type_ids=True)
     assert model.tokens.encode_pairs([("Where?", "New York")]) == [
         (pair["input_ids"], pair["token_type_ids"])
     ]
+
+
+@pytest.mark.parametrize("template", ["{{ raise_exception('no') }}", "{{ messages[0].content[0].text }}"])
+def test_a_chat_template_that_fails_or_drops_the_message_is_refused(template):
+    with pytest.raises(Unavailable, match="chat template"):
+        Tokens(make_tokenizer("bpe", chat=template), None).as_chat("Where?")
+
+
+def test_a_chat_does_not_change_with_the_date():
+    template = "{{ strftime_now('%d %b %Y') }} {{ messages[0].content }}"
+    assert Tokens(make_tokenizer("bpe", chat=template), None).as_chat("Where?") == "26 Jul 2024 Where?"

@@ -18,7 +18,9 @@ from tiny import CHAT, make_tiny, make_tokenizer, save_tiny
 import knowprobe
 from knowprobe import KnowprobeError
 from knowprobe.evaluation.verify import verify
-from knowprobe.models.encoder import Encoder, map_passages
+from knowprobe.models.checkpoint import locate
+from knowprobe.models.encoder import Encoder, inputs_of, map_passages
+from knowprobe.models.loading import load_model
 from knowprobe.models.model import Model
 from knowprobe.models.passages import with_mentions
 from knowprobe.requests import Generate, Mention
@@ -27,7 +29,7 @@ from knowprobe.training.heads import Classifier, Labels
 
 TYPES = {"Rome": ["location", "place"], "Oslo": ["person"], "Lima": []}
 TYPING_CLASSES = ["entity", "event", "group", "location", "object", "organization", "person", "place", "time"]
-QUICK = {"epochs": 6, "lr": 3e-3, "seeds": 1}
+QUICK = {"epochs": 12, "lr": 8e-3, "seeds": 1}
 NARROW = {"initializer_range": 0.05}
 
 
@@ -109,7 +111,12 @@ def test_each_family_learns_to_type_and_its_saved_model_scores_the_same(run, dat
 
 @pytest.mark.parametrize("name", ["bert", "llama", "bart"])
 def test_each_family_learns_to_choose(run, tmp_path, name):
-    tuned = run("commonsense_qa.finetuned", save_tiny(tmp_path / "model", name), save=tmp_path / "kept")
+    tuned = run(
+        "commonsense_qa.finetuned",
+        save_tiny(tmp_path / "model", name),
+        options=QUICK | {"epochs": 6, "lr": 3e-3},
+        save=tmp_path / "kept",
+    )
     assert score_of(tuned) == 1
     assert score_of(run("commonsense_qa.as_is", next((tmp_path / "kept").iterdir()), "again", {})) == 1
 
@@ -137,15 +144,19 @@ def test_training_leaves_the_model_and_the_callers_random_state_alone(run):
     assert score_of(alone) == 1
 
 
-def test_seeds_differ_and_repeat_and_the_best_rate_is_kept(run):
-    options = {"epochs": 4, "lr": "1e-7,3e-3", "seeds": 2, "train_limit": 200}
-    first, second = (run(output=name, options=options) for name in "ab")
+def test_seeds_differ_and_repeat(run):
+    first, second = (run(output=name, options={"epochs": 1, "lr": 1e-7, "seeds": 2}) for name in "ab")
     task, rows = first.tasks["open_entity.finetuned"], first.items("open_entity.finetuned")
-    assert [(it.seed, it.chosen["lr"]) for it in task.tuning] == [(0, 3e-3), (1, 3e-3)]
     assert (task.scored, len(rows)) == (60, 120)
     assert rows == second.items("open_entity.finetuned")
     assert predictions(first)[::2] != predictions(first)[1::2]
-    assert "--set lr=1e-07,0.003" in first.record.command("open_entity.finetuned")
+
+
+def test_the_best_rate_on_held_out_data_serves_every_seed(run):
+    record = run(options=QUICK | {"lr": "1e-7,8e-3", "seeds": 2}).record
+    tuning = record.tasks["open_entity.finetuned"].tuning
+    assert [(it.seed, it.chosen["lr"]) for it in tuning] == [(0, 8e-3), (1, 8e-3)]
+    assert "--set lr=1e-07,0.008" in record.command("open_entity.finetuned")
 
 
 @pytest.mark.parametrize("task", ["open_entity.finetuned", "open_entity.frozen"])
@@ -385,3 +396,77 @@ def test_generation_through_a_chat_template_and_beyond_the_context():
     )
     assert model.writer.prompts([request]) == [expected["input_ids"]]
     assert "longer than" in answers_to(model, [replace(request, prompt="in " * 254)])[0].reason
+
+
+def test_a_tuned_luke_gets_what_its_own_tokenizer_would_give(tmp_path):
+    spec = json.loads(make_tokenizer("roberta").backend_tokenizer.to_str())["model"]
+    entities = {"[PAD]": 0, "[UNK]": 1, "[MASK]": 2, "[MASK2]": 3}
+    tokenizer = transformers.LukeTokenizer(
+        vocab=spec["vocab"],
+        merges=list(map(tuple, spec["merges"])),
+        entity_vocab=entities,
+        task="entity_pair_classification",
+    )
+    config = make_tiny("luke", tokenizer=tokenizer)[0].config
+    transformers.LukeForEntityPairClassification(config).save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    model = load_model(locate(tmp_path))
+    for text, spans in (
+        ("Then Paris is in New York.", [(5, 10), (17, 25)]),
+        ("Rome was not Oslo", [(13, 17), (0, 4)]),
+    ):
+        expected = tokenizer(text, entity_spans=spans)
+        passages = with_mentions(model, [(text, [Mention(*span) for span in spans])], ("<ent>", "<ent2>"), 64)
+        found = inputs_of(passages, model.module, 1)
+        assert found["input_ids"][0].tolist() == expected["input_ids"]
+        assert found["entity_ids"][0].tolist() == expected["entity_ids"]
+        assert [list(range(*span)) for span in passages[0].spans] == [
+            [it for it in places if it >= 0] for places in expected["entity_position_ids"]
+        ]
+
+
+def test_a_marker_is_the_vocabularys_own_token_or_is_refused(run):
+    model = Model(*make_tiny("bert"), "masked")
+    (passage,) = with_mentions(model, [("in Rome.", [Mention(3, 7)])], ["##a [SEP]"], 16)
+    assert model.tokenizer.convert_ids_to_tokens(passage.ids[1:-1]) == ["in", "##a", "Rome", "[SEP]", "."]
+    with pytest.raises(KnowprobeError, match="does not know the marker"):
+        run(options={"markers": "。"})
+
+
+def test_saving_loses_no_model(run, tmp_path):
+    options, kept = {"epochs": 1, "seeds": 1, "train_limit": 8}, tmp_path / "kept"
+    run(options=options, save=kept)
+    saved = kept / "open_entity.finetuned-seed0"
+    refusals = {
+        "exists": {"save": kept},
+        "is being tuned": {"save": kept, "model": saved, "overwrite": True},
+        "Cannot save": {"save": saved / "config.json" / "below"},
+    }
+    for message, arguments in refusals.items():
+        with pytest.raises(KnowprobeError, match=message):
+            run(output="other", options=options, **arguments)
+    with pytest.raises(KnowprobeError, match="no model to save"):
+        run(options=options, save=tmp_path / "new")
+    with pytest.raises(KnowprobeError, match="another kind of task"):
+        run("commonsense_qa.as_is", saved, "other", {})
+
+
+def test_runs_with_other_seeds_are_compared_but_not_mixed(run):
+    options = {"epochs": 1, "train_limit": 8}
+    one = run(options=options | {"seeds": 1}, limit=10)
+    with pytest.raises(KnowprobeError, match="seeds=1"):
+        run(options=options | {"seeds": 2})
+    extended = run(options=options | {"seeds": 1})
+    assert (one.tasks["open_entity.finetuned"].scored, len(extended.rows("open_entity.finetuned"))) == (
+        10,
+        60,
+    )
+    assert knowprobe.compare(extended, run(output="two", options=options | {"seeds": 2, "seed": 5})).tasks
+
+
+def test_a_reply_does_not_open_with_a_new_line():
+    module, tokenizer = make_tiny("phi")
+    module.lm_head.bias.data[tokenizer("\n")["input_ids"] + tokenizer(" Rome")["input_ids"]] = torch.tensor(
+        [90.0, 50.0]
+    )
+    assert answers_to(Model(module, tokenizer, "causal"), [Generate("Where?")])[0].text == "Rome"

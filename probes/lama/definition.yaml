@@ -3,6 +3,7 @@ licence: CC BY-NC 4.0
 citation: Petroni et al. 2019, Language Models as Knowledge Bases?
 homepage: https://github.com/facebookresearch/LAMA
 republish: true
+words: 21018
 sources: [lama, lama_vocabulary]
 kind: cloze
 main: p@1

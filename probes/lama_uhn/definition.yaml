@@ -3,6 +3,7 @@ licence: CC BY-NC 4.0
 citation: "Poerner, Waltinger and Schütze 2020, E-BERT: Efficient-Yet-Effective Entity Embeddings for BERT"
 homepage: https://github.com/facebookresearch/LAMA
 republish: true
+words: 21018
 filter: uhn
 kind: cloze
 main: p@1

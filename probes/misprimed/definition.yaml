@@ -3,6 +3,7 @@ licence: Derived from LAMA, CC BY-NC 4.0
 citation: "Kassner and Schütze 2020, Negated and Misprimed Probes for Pretrained Language Models"
 homepage: https://github.com/norakassner/LAMA_primed_negated
 republish: true
+words: 21018
 sources: [misprimed, lama_vocabulary]
 reader: misprimed
 kind: mispriming

@@ -3,6 +3,7 @@ licence: CC BY-NC 4.0
 citation: "Kassner and Schütze 2020, Negated and Misprimed Probes for Pretrained Language Models"
 homepage: https://github.com/facebookresearch/LAMA
 republish: true
+words: 21018
 sources: [lama, lama_vocabulary]
 kind: negation
 main: overlap

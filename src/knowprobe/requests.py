@@ -67,6 +67,8 @@ class Scored:
     """The options that have an unknown token. They never win."""
     best: int | None
     best_per_character: int | None
+    spellings: tuple[int, ...] = ()
+    """The options that the model cannot tell from the best, such as "Apple" and "apple" if it is uncased."""
 
 
 @dataclass(frozen=True, slots=True)

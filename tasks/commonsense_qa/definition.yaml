@@ -24,11 +24,11 @@ variants:
     rows: &rows {train: 9741, dev: 1221, test: 1140, inhouse: 1241}
     method: finetuned
     fixed: {training: true}
-    options: {split: dev, epochs: 3, lr: [3.0e-5], batch: 16, warmup: 0.1, max_length: 128, seeds: 3, seed: 0, train_limit: null}
+    options: {split: dev, epochs: 3, lr: [3.0e-5], batch: 16, warmup: 0.1, seeds: 3, seed: 0, train_limit: null}
   as_is:
     summary: Commonsense questions, from the head that a checkpoint already has
     sources: *all
     reader: commonsense_qa_splits
     rows: *rows
     method: as_is
-    options: {split: dev, max_length: 128}
+    options: {split: dev}

@@ -13,12 +13,12 @@ variants:
     default: true
     method: finetuned
     fixed: {training: true, at_least_one: true}
-    options: {split: test, epochs: 3, lr: [2.0e-5], batch: 32, warmup: 0.2, max_length: 256, seeds: 3, seed: 0, train_limit: null, markers: ["@"]}
+    options: {split: test, epochs: 3, lr: [2.0e-5], batch: 2048, warmup: 0.2, max_length: 256, seeds: 3, seed: 0, train_limit: null, markers: ["@"]}
   frozen:
     summary: Fine-grained entity types, from a linear probe of the unchanged model
     method: frozen
     fixed: {training: true, at_least_one: true}
-    options: {split: test, max_length: 256, train_limit: null, seed: 0}
+    options: {split: test, max_length: 256, train_limit: 20000, seed: 0}
   as_is:
     summary: Fine-grained entity types, from the head that a checkpoint already has
     method: as_is

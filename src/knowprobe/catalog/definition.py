@@ -32,6 +32,8 @@ class Definition(BaseModel):
     filter: Literal["uhn"] | None = None
     rows: int | dict[str, int]
     """How many rows the whole benchmark's files have, for each split if there are several."""
+    words: int | None = None
+    """How many words its vocabulary has, if it has one."""
 
     kind: str
     method: Literal["prompted", "finetuned", "frozen", "episodes", "as_is"] = "prompted"

@@ -1,5 +1,6 @@
 """The `knowprobe` command. Exit status: 0 fine, 1 a regression, 2 could not do it."""
 
+import io
 import sys
 import traceback
 from collections.abc import Callable
@@ -45,6 +46,8 @@ def _root(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe's encoding may lack a subject's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except KnowprobeError as error:

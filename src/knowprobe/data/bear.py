@@ -1,9 +1,9 @@
 """BEAR and BEAR-big."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field, RootModel
+from pydantic import Field, RootModel, model_validator
 
 from knowprobe.data.facts import Dataset, Fact, prompt_from
 from knowprobe.data.files import Row, read_json, read_jsonl
@@ -14,6 +14,12 @@ class _Relation(Row):
     templates: tuple[Annotated[str, Field(pattern=r"\[Y\]")], ...] = Field(min_length=1)
     answer_space_labels: tuple[str, ...] = ()
     answer_space_ids: tuple[str, ...] = ()
+
+    @model_validator(mode="after")
+    def _aligned(self) -> Self:
+        if len(self.answer_space_labels) != len(self.answer_space_ids):
+            raise ValueError("answer_space_labels and answer_space_ids differ in length")
+        return self
 
 
 class _Relations(RootModel[dict[Annotated[str, Field(pattern=r"^\w+$")], _Relation]]):
@@ -35,7 +41,7 @@ def read_bear(folder: Path, *, part: str) -> Dataset:
         if not file.is_file():
             continue
         rows = read_jsonl(file, _Triple)
-        answers = dict(zip(relation.answer_space_ids, relation.answer_space_labels, strict=False))
+        answers = dict(zip(relation.answer_space_ids, relation.answer_space_labels, strict=True))
         if not answers:  # BEAR-big's options are the relation's objects, each under its first label.
             for row in rows:
                 answers.setdefault(row.obj_id, row.obj_label)

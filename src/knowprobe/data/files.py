@@ -1,7 +1,9 @@
 """Reads text and JSON files, and names the file and line of whatever is wrong in them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import TextIO, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -9,6 +11,8 @@ from knowprobe.errors import KnowprobeError, invalid
 
 # Above every real benchmark's: the longest row of T-REx, with all its evidence, has a few megabytes.
 LONGEST_LINE = 2**26
+LARGEST_JSON = 2**32
+_FETCH = "`knowprobe data fetch` gets it, or says how to."
 
 
 class Row(BaseModel):
@@ -20,22 +24,15 @@ class Row(BaseModel):
 R = TypeVar("R", bound=BaseModel)
 
 
-def read_lines(
-    file: Path, *, blank: bool = False, remedy: str = "`knowprobe data fetch` gets it, or says how to."
-) -> list[tuple[int, str]]:
+def read_lines(file: Path, *, blank: bool = False, remedy: str = _FETCH) -> list[tuple[int, str]]:
     """The lines with their numbers, and without the blank ones unless these are wanted."""
     lines: list[tuple[int, str]] = []
-    try:
-        with file.open(encoding="utf-8-sig") as stream:
-            for number, line in enumerate(iter(lambda: stream.readline(LONGEST_LINE), ""), start=1):
-                if len(line) == LONGEST_LINE:
-                    raise KnowprobeError(f"{file}, line {number}: longer than {LONGEST_LINE:,} characters.")
-                if (line := line.strip()) or blank:
-                    lines.append((number, line))
-    except UnicodeDecodeError as error:
-        raise KnowprobeError(f"{file} is not UTF-8. Save it as UTF-8, or fetch it again.") from error
-    except OSError as error:
-        raise KnowprobeError(f"Cannot read {file}: {error.strerror}. {remedy}") from error
+    with _opened(file, remedy) as stream:
+        for number, line in enumerate(iter(lambda: stream.readline(LONGEST_LINE), ""), start=1):
+            if len(line) == LONGEST_LINE:
+                raise KnowprobeError(f"{file}, line {number}: longer than {LONGEST_LINE:,} characters.")
+            if (line := line.strip()) or blank:
+                lines.append((number, line))
     return lines
 
 
@@ -44,7 +41,10 @@ def read_jsonl(file: Path, row: type[R]) -> list[R]:
 
 
 def read_json(file: Path, content: type[R]) -> R:
-    return parse("\n".join(line for _, line in read_lines(file)), content, file, None)
+    with _opened(file, _FETCH) as stream:
+        if file.stat().st_size > LARGEST_JSON:
+            raise KnowprobeError(f"{file} is larger than {LARGEST_JSON >> 30} GiB. Keep a part of its rows.")
+        return parse(stream.read(), content, file, None)
 
 
 def parse(text: str, schema: type[R], file: Path, line: int | None) -> R:
@@ -52,3 +52,14 @@ def parse(text: str, schema: type[R], file: Path, line: int | None) -> R:
         return schema.model_validate_json(text)
     except ValidationError as error:
         raise invalid(f"{file}, line {line}" if line else file, error) from error
+
+
+@contextmanager
+def _opened(file: Path, remedy: str) -> Iterator[TextIO]:
+    try:
+        with file.open(encoding="utf-8-sig") as stream:
+            yield stream
+    except UnicodeDecodeError as error:
+        raise KnowprobeError(f"{file} is not UTF-8. Save it as UTF-8, or fetch it again.") from error
+    except OSError as error:
+        raise KnowprobeError(f"Cannot read {file}: {error.strerror}. {remedy}") from error

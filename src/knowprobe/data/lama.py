@@ -43,6 +43,13 @@ class _Triple(Row):
     judgments: tuple[_Judgment, ...] = ()
 
 
+class _Labelled(_Triple):
+    """Only ConceptNet's rows may lack a label."""
+
+    sub_label: str = Field(pattern=r"\S")
+    obj_label: str = Field(pattern=r"\S")
+
+
 class _Sentence(_Triple):
     masked_sentences: tuple[str, ...]
     negated: tuple[str, ...] | None = None
@@ -106,7 +113,7 @@ def _read_triples(
         # relations.jsonl lists five relations that were never released.
         if not file.is_file() or (negated and not negation):
             continue
-        rows = read_jsonl(file, _Triple)
+        rows = read_jsonl(file, _Labelled)
         count += len(rows)
         pairs = dict.fromkeys(pair for row in rows if (pair := _usable(row, words)))
         objects = defaultdict(list)

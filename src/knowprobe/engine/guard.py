@@ -20,8 +20,8 @@ Floats = NDArray[np.float64]
 FIRST_AUDIT, LATER_AUDIT = 96, 12
 # With fewer measurements than this, no margin counts as safe.
 FEWEST_ERRORS = 32
-# The safe margin, in root mean squares of the error.
-SAFETY = 3.0
+# The share of decisions that may be expected to differ from fp32's: a fifth of what is promised.
+RISK = 1e-4
 
 
 @dataclass
@@ -41,8 +41,10 @@ class Guard:
     def __post_init__(self) -> None:
         self._counted = self.network.tokens_run
 
-    def settle(self, margins: Callable[[], Floats], rescore: Callable[[Ints], Floats]) -> None:
-        """Score entries again until none that is left could change a decision.
+    def settle(
+        self, margins: Callable[[], Floats], rescore: Callable[[Ints], Floats], decisions: int
+    ) -> None:
+        """Score entries again until none that is left is likely to change one of the decisions.
 
         `margins` says for each entry how far its scores may move without changing one. `rescore` replaces
         the entries' scores with fp32's, and returns the errors that this showed.
@@ -50,18 +52,23 @@ class Guard:
         if not self.checks or self.dtype == torch.float32:
             return
         self._fast_tokens += self._tokens_since()
-        known = len(self.errors)
-        current = np.nan_to_num(margins(), nan=-np.inf)
-        done = np.zeros(len(current), dtype=np.bool_)
-        close = np.argsort(current, kind="stable")[: FIRST_AUDIT if known < FEWEST_ERRORS else LATER_AUDIT]
-        while len(close):
+        first, known = margins(), len(self.errors)
+        done = np.zeros(len(first), dtype=np.bool_)
+        least = FIRST_AUDIT if known < FEWEST_ERRORS else LATER_AUDIT
+        while True:
+            safe = _safe_margin(self.errors, first, decisions)
+            if len(own := self.errors[known:]) >= FIRST_AUDIT:  # This chunk may be the noisiest so far.
+                safe = max(safe, _safe_margin(own, first, decisions))
+            current = np.nan_to_num(margins(), nan=-np.inf, posinf=np.inf)
+            left = np.flatnonzero(~done)
+            # No more at a time than have been measured, since the margin may yet prove smaller.
+            count = min(max(least, (current[left] <= safe).sum()), max(FIRST_AUDIT, int(done.sum()), known))
+            close = left[np.argsort(current[left], kind="stable")[:count]]
+            if not len(close):
+                break
             errors = rescore(close)
             self.errors += errors[np.isfinite(errors)].tolist()
-            done[close] = True
-            safe = _safe_margin(self.errors)
-            if len(own := self.errors[known:]) >= FEWEST_ERRORS:  # This chunk may be the noisiest so far.
-                safe = max(safe, SAFETY * _root_mean_square(own))
-            close = np.flatnonzero(~(margins() > safe) & ~done)
+            done[close], least = True, 0
         self._exact_tokens += self._tokens_since()
         self._rescored += int(done.sum())
 
@@ -75,12 +82,17 @@ class Guard:
         return self._counted - before
 
 
-def _safe_margin(errors: list[float]) -> float:
+def _safe_margin(errors: list[float], margins: Floats, decisions: int) -> float:
+    """The margin above which the expected share of changed decisions is within RISK."""
     if len(errors) < FEWEST_ERRORS:
         return np.inf
-    # The second is the larger where errors have heavy tails.
-    return max(SAFETY * _root_mean_square(errors), 1.1 * float(np.quantile(np.abs(errors), 0.99)))
-
-
-def _root_mean_square(errors: list[float]) -> float:
-    return float(np.sqrt(np.mean(np.square(errors))))
+    sizes = np.abs(errors)
+    floor, knee = 3 * float(np.sqrt(np.mean(sizes**2))), float(np.quantile(sizes, 0.9))
+    if not (sizes > knee).any() or not knee:
+        return floor
+    # A few inputs are far noisier than the rest, so the top tenth of errors is taken to follow a power law.
+    tail = float(np.clip(np.log(sizes[sizes > knee] / knee).mean(), 0.2, 0.6))  # Hill's estimator
+    density = (1 + (margins < floor).sum()) / floor / decisions
+    # Half of the errors point the wrong way, and each changes the decisions whose margin it exceeds.
+    risk_at_knee = density / 2 * 0.1 * knee * tail / (1 - tail)
+    return max(floor, knee * float(risk_at_knee / RISK) ** (tail / (1 - tail)))

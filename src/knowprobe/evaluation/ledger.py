@@ -10,9 +10,10 @@ import pyarrow.compute as pc
 from knowprobe.errors import KnowprobeError
 from knowprobe.evaluation.task import Task
 from knowprobe.results.folder import Folder
-from knowprobe.results.record import Subset, TaskRecord, Tuning, settings
+from knowprobe.results.record import HALVES, Subset, TaskRecord, Tuning, settings
 from knowprobe.results.run import STAMP, TEXT_COLUMNS, read_table, rows_file, stamp
 from knowprobe.results.summary import summarize
+from knowprobe.training.methods import Finetuned
 
 
 @dataclass(eq=False)
@@ -34,6 +35,8 @@ class Ledger:
     @classmethod
     def open(cls, folder: Folder, task: Task, subset: Subset, precision: str, overwrite: bool) -> Self:
         """Gather what can be reused, and refuse if going on would lose a result. This writes nothing."""
+        if precision in HALVES and task.protocol.definition.method != "prompted":
+            precision = "auto"  # These answer in fp32, and train in mixed precision unless told not to.
         ledger = cls(
             task,
             subset,
@@ -49,12 +52,19 @@ class Ledger:
                 ledger._take(rows, stored.seconds)
                 ledger.grown = False
         for rows, seconds in folder.journal(task.name, ledger.stamp):
-            ledger._take(rows, seconds)
+            if ledger._has_the_seeds(rows):
+                ledger._take(rows, seconds)
         return ledger
 
     @property
     def missing(self) -> list[str]:
         return [item for item in self.wanted if item not in self.done]
+
+    def restart(self) -> list[str]:
+        """Forget the rows there are. Returns their items and the missing ones, all to be answered anew."""
+        needed = self.done | set(self.wanted)
+        self.parts, self.done, self.seconds = [], set(), 0.0
+        return [item for item in self.task.items if item in needed]
 
     def add(self, folder: Folder, rows: pa.Table, seconds: float) -> None:
         folder.append(self.task.name, self.stamp, rows, seconds)
@@ -89,9 +99,13 @@ class Ledger:
             self.seconds += seconds * sum(fresh) / len(fresh)
             self.grown = True
 
+    def _has_the_seeds(self, rows: pa.Table) -> bool:
+        method = self.task.protocol.method
+        return not isinstance(method, Finetuned) or set(rows["seed"].to_pylist()) == set(method.all_seeds)
+
     def _refuse_loss(self, folder: Folder, stored: TaskRecord, *, reusable: bool) -> None:
         name, file = self.task.name, rows_file(folder.path, self.task.name)
-        if stored.protocol != self.task.protocol_hash:
+        if stored.protocol != self.task.protocol_hash or stored.options != self.task.protocol.changes:
             before, now = (
                 " ".join(settings(options)) or "the defaults"
                 for options in (stored.options, self.task.protocol.changes)
@@ -101,6 +115,8 @@ class Ledger:
                 if before != now
                 else "under another version of its protocol"
             )
+        elif self.precision in HALVES and stored.precision not in HALVES:
+            why = f"in precision {stored.precision}, which is more exact than {self.precision}"
         else:
             items = set(read_table(file, ["item"])["item"].to_pylist()) if file.is_file() else set()
             lost = items - (self.task.items.keys() if reusable else set(self.wanted))

@@ -34,6 +34,18 @@ class Reporter:
             bar = bars.add_task(name, total=total)
             yield lambda amount: bars.advance(bar, amount)
 
+    @contextmanager
+    def timed_bar(self, name: str) -> Iterator[Callable[[float], None]]:
+        """A bar from 0 to 1, with a forecast of its own."""
+        forecast = Forecast(1, self)
+        with self.bar(name, 1) as advance:
+
+            def both(share: float) -> None:
+                advance(share)
+                forecast.add(share)
+
+            yield both
+
 
 class Forecast:
     """Says early how long the work will take, and again now and then, for those who read a log."""

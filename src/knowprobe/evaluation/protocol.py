@@ -50,10 +50,22 @@ class Protocol:
             for name, metric in self.kind.metrics.items()
         }
 
-    @property
-    def expected_rows(self) -> int:
-        rows = self.definition.rows
-        return rows if isinstance(rows, int) else rows[self.arguments.get("split", "test")]
+    def gaps(self, dataset: Dataset) -> list[str]:
+        """How the data departs from the whole benchmark. Each reason begins with "the data"."""
+        rows, words = self.definition.rows, dataset.vocabulary and len(dataset.vocabulary.words)
+        sizes = {
+            "rows": (
+                dataset.rows,
+                rows if isinstance(rows, int) else rows[self.arguments.get("split", "test")],
+            ),
+            "training rows": (dataset.train_rows, None if isinstance(rows, int) else rows.get("train")),
+            "candidate words": (words, self.definition.words),
+        }
+        return [
+            f"the data has {found:,} {what}, where the benchmark has {expected:,}"
+            for what, (found, expected) in sizes.items()
+            if found is not None and expected is not None and found != expected
+        ]
 
     def read(self, data_dir: Path | None) -> Dataset:
         sources = self.definition.sources

@@ -11,6 +11,7 @@ from knowprobe.errors import KnowprobeError, unknown
 from knowprobe.evaluation.ledger import Ledger
 from knowprobe.evaluation.planning import Plan, data_folder
 from knowprobe.evaluation.progress import Reporter
+from knowprobe.evaluation.saving import check_saving
 from knowprobe.models.checkpoint import Checkpoint, locate
 from knowprobe.results.folder import opened
 from knowprobe.results.record import Subset
@@ -44,6 +45,8 @@ def run(
     Rows that the folder already has are reused. The arguments are those of `knowprobe run`, with `options`
     for `--set`. A refusal raises `KnowprobeError`.
     """
+    if not isinstance(model, str | PathLike):
+        raise KnowprobeError("The model has to be a Hub id or a folder. Save it with save_pretrained first.")
     if precision not in PRECISIONS:
         raise unknown("precision", precision, PRECISIONS)
     for name, number in (("limit", limit), ("batch size", batch_size)):
@@ -53,11 +56,6 @@ def run(
     plan = Plan.of(tasks, options or {}, seed, reporter)
     subset = Subset(limit=limit, groups=tuple(split_names(groups or ())) or None)
     kept = Path(save).expanduser() if save else None
-    tuned = [
-        protocol.definition.name for protocol in plan.protocols if protocol.definition.method == "finetuned"
-    ]
-    if kept and not tuned:
-        raise KnowprobeError("--save keeps fine-tuned models, and none of these tasks fine-tunes.")
     checkpoint = locate(model, revision, base_model)
     if checkpoint.quantization:
         reporter.note(
@@ -76,11 +74,8 @@ def run(
             if reused := len(ledger.wanted) - len(ledger.missing):
                 reporter.note(f"{ledger.task.name}: reusing {reused:,} of {len(ledger.wanted):,} items.")
         stored = [ledger for ledger in ledgers if ledger.earlier and not ledger.missing]
-        if kept and (trained := [ledger.task.name for ledger in stored if ledger.task.name in tuned]):
-            raise KnowprobeError(
-                f"{folder.path} has {trained[0]} already, so there is no model to save. "
-                "Add --overwrite to train again."
-            )
+        if kept:
+            check_saving(kept, ledgers, folder, checkpoint.folder, overwrite)
         if len(stored) < len(ledgers):
             reporter.note(f"Loading {checkpoint.name}")
             from knowprobe.evaluation.working import work

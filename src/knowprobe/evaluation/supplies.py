@@ -57,12 +57,8 @@ def check(
         elif not dataset.facts:
             yield Supply(name, "unavailable", "its data has no usable item")
         else:
-            whole = dataset.rows == protocol.expected_rows
-            yield Supply(
-                name,
-                "ready" if whole else "partial",
-                f"{dataset.rows:,} rows" + ("" if whole else f" of {protocol.expected_rows:,}"),
-            )
+            gaps = protocol.gaps(dataset)
+            yield Supply(name, "partial" if gaps else "ready", "; ".join(gaps) or f"{dataset.rows:,} rows")
     if model:
         try:
             yield Supply(model, "ready", f"fingerprint {locate(model, revision, offline=True).fingerprint}")

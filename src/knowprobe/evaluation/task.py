@@ -65,8 +65,11 @@ class Task:
             *([_example(fact) for fact in part] for part in (self.dataset.train, self.dataset.held_out)),
             self.protocol.kind.context(self.dataset),
         ]
+        # Seeds of training are repetitions of one protocol, so runs that differ in them can be compared.
+        repeats = ("seed", "seeds") if definition.method == "finetuned" else ()
+        options = {key: value for key, value in self.protocol.options.items() if key not in repeats}
         return digest(
-            *(definition.kind, self.protocol.kind.version, self.protocol.options, definition.filter, words),
+            *(definition.kind, self.protocol.kind.version, options, definition.filter, words),
             *(rest if any(rest) else ()),
         )
 
@@ -111,17 +114,7 @@ class Task:
         }
 
     def _shortfalls(self, subset: Subset, count: int) -> tuple[str, ...]:
-        found, expected = self.dataset.rows, self.protocol.expected_rows
-        reasons = (
-            [f"the data has {found:,} rows, where the benchmark has {expected:,}"]
-            if found != expected
-            else []
-        )
-        rows, trained = self.protocol.definition.rows, self.dataset.train_rows
-        if trained is not None and isinstance(rows, dict) and trained != rows["train"]:
-            reasons.append(
-                f"the training set has {trained:,} rows, where the benchmark has {rows['train']:,}"
-            )
+        reasons = self.protocol.gaps(self.dataset)
         if count < len(self.items):
             if subset.groups:
                 reasons.append(f"only {', '.join(subset.groups)}")

@@ -7,16 +7,24 @@ from pathlib import Path
 from knowprobe import __version__
 from knowprobe.engine import devices
 from knowprobe.errors import Unavailable
+from knowprobe.evaluation.finetuning import FineTuner
 from knowprobe.evaluation.inference import infer
 from knowprobe.evaluation.ledger import Ledger
 from knowprobe.evaluation.planning import Plan
 from knowprobe.evaluation.progress import duration
-from knowprobe.evaluation.tuning import Tuner
+from knowprobe.evaluation.tuning import AsIs, Episodes, Probe, Tuner
 from knowprobe.models.checkpoint import Checkpoint
-from knowprobe.models.libraries import quiet
+from knowprobe.models.libraries import quiet, within_memory
 from knowprobe.models.model import Model
 from knowprobe.results.folder import Folder
 from knowprobe.results.record import ModelRecord
+
+_TUNERS: dict[str, type[Tuner]] = {
+    "finetuned": FineTuner,
+    "frozen": Probe,
+    "episodes": Episodes,
+    "as_is": AsIs,
+}
 
 
 def work(
@@ -27,12 +35,12 @@ def work(
     unavailable = {}
     for ledger in ledgers:
         try:
-            if ledger.task.protocol.definition.method == "prompted":
+            if (method := ledger.task.protocol.definition.method) == "prompted":
                 for request in ledger.task.requests(ledger.wanted[0]):
                     model.check(request)
                 prompted.append(ledger)
             else:
-                tuner = Tuner(model, ledger, folder, plan.reporter, save)
+                tuner = _TUNERS[method](model, ledger, folder, plan.reporter, save)
                 tuner.check()
                 tuners.append(tuner)
         except Unavailable as error:
@@ -64,7 +72,7 @@ def work(
                 tuner.run()
             yield tuner.ledger
 
-    with quiet():
+    with quiet(), within_memory():
         for ledger in finished():
             ledger.close(folder, device=device, peak_memory=devices.peak_memory(model.device))
             plan.reporter.note(f"{ledger.task.name}: done in {duration(ledger.seconds)}")

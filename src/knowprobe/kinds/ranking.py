@@ -15,8 +15,14 @@ from knowprobe.metrics.metric import Metric
 from knowprobe.requests import BLANK, Scope, Score, Scored
 
 
+def _chosen(fact: Fact, answer: Scored, best: int | None) -> int | None:
+    """Options that fall on the same tokens are merged, and the gold's spelling stands for its own."""
+    return fact.gold if best in answer.spellings and fact.gold in answer.spellings else best
+
+
 def _prediction(fact: Fact, answer: Scored) -> str:
-    return "" if answer.best is None else fact.options[answer.best]
+    chosen = _chosen(fact, answer, answer.best)
+    return "" if chosen is None else fact.options[chosen]
 
 
 class Ranking(Kind):
@@ -61,10 +67,10 @@ class Ranking(Kind):
         return [
             {
                 "prediction": _prediction(fact, answer),
-                "correct": answer.best == fact.gold,
+                "correct": _chosen(fact, answer, answer.best) == fact.gold,
                 "scores": answer.scores.astype("float32"),
                 "unknown": answer.unknown,
-                "correct_per_character": answer.best_per_character == fact.gold
+                "correct_per_character": _chosen(fact, answer, answer.best_per_character) == fact.gold
                 if self.per_character
                 else None,
             }
@@ -98,7 +104,7 @@ class RankingNegation(Kind):
 
     def rows(self, fact: Fact, answers: Sequence[Scored]) -> list[Row]:
         plain, negated = answers
-        same = plain.best == negated.best
+        same = plain.best == negated.best or plain.best in negated.spellings
         scores = negated.scores.astype("float32")
         return [
             {"prediction": _prediction(fact, negated), "correct": not same, "scores": scores, "overlap": same}

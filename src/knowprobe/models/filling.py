@@ -100,7 +100,7 @@ class FillJob:
             self._judge(states, np.flatnonzero(np.isin(self._read, reads)))
             return torch.cat(errors).cpu().numpy().astype(np.float64)
 
-        guard.settle(margins, rescore)
+        guard.settle(margins, rescore, len(self._reads))
         check_finite(self._verdicts[:, 3], guard)
         words, correlations = self._candidates.words, self._correlations(states).tolist()
         for request, (top, rank, filtered, _), rho in zip(
@@ -111,7 +111,7 @@ class FillJob:
 
     def _blocks(self, states: Tensor, count: int) -> Iterator[slice]:
         """Score vectors are reduced a block at a time, and never kept."""
-        size = max(1, (2**22 if states.is_cpu else 2**27) // len(self._candidates.words))
+        size = max(1, (2**22 if states.is_cpu else 2**24) // len(self._candidates.words))
         return (slice(start, start + size) for start in range(0, count, size))
 
     def _judge(self, states: Tensor, chosen: Ints) -> None:

@@ -68,6 +68,8 @@ class Writer:
             num_beams=first.beams,
             max_new_tokens=first.most_tokens,
             eos_token_id=stops or None,
+            # A reply may not end before it has begun, as one that opens with a new line would.
+            begin_suppress_tokens=self._line_ends if causal and self._line_ends else None,
             pad_token_id=self._tokens.pad,
             decoder_start_token_id=stored.decoder_start_token_id,
             forced_bos_token_id=stored.forced_bos_token_id,

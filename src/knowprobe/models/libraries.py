@@ -27,16 +27,24 @@ def quiet() -> Iterator[None]:
 
 
 @contextmanager
+def within_memory() -> Iterator[None]:
+    """For what no smaller batch can mend."""
+    try:
+        yield
+    except (torch.OutOfMemoryError, MemoryError) as error:
+        raise KnowprobeError(
+            "Out of memory. Free the device, or use another. Finished work is kept."
+        ) from error
+
+
+@contextmanager
 def refusing(what: object) -> Iterator[None]:
     """The libraries raise every kind of error for a bad checkpoint."""
     try:
-        yield
+        with within_memory():
+            yield
     except KnowprobeError:
         raise
-    except torch.OutOfMemoryError as error:
-        raise KnowprobeError(
-            "The model does not fit on the device. Use --device auto, or --device cpu."
-        ) from error
     except Exception as error:
         reason = " ".join(str(error).split())[:300] or type(error).__name__
         raise KnowprobeError(f"Cannot load {what}: {reason}") from error

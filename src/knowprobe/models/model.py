@@ -202,7 +202,10 @@ def _prompting(module: Any, tokenizer: Any, family: Family) -> tuple[Tokens, Pro
 
     if family == "causal":
         tokens = Tokens(tokenizer, None)
-        start = _first(tokenizer.bos_token_id, tokenizer.eos_token_id, tokenizer.unk_token_id)
+        # A chat model's end token closes a turn. Its config names the one that separates documents.
+        named = getattr(module.config.get_text_config(), "bos_token_id", None)
+        separator = named if named in tokens.special_ids else None
+        start = _first(tokenizer.bos_token_id, separator, tokenizer.eos_token_id, tokenizer.unk_token_id)
         if start is None and not tokens.opening:
             raise KnowprobeError(
                 "The tokenizer has no start or end token to put before a sentence. Set its bos_token."

@@ -7,6 +7,7 @@ import numpy as np
 
 from knowprobe.engine.reads import lengths_of
 from knowprobe.models.model import Model
+from knowprobe.models.tokens import ALIAS
 from knowprobe.requests import Mention
 
 Marked = tuple[str, Sequence[Mention]]
@@ -31,7 +32,7 @@ def with_mentions(
     tokens = model.tokens
     opening, closing = tokens.opening, [] if model.family == "causal" else tokens.closing
     room = model.context - len(opening) - len(closing)
-    pairs = [(tokens.spelt(marker.split()[0]), tokens.spelt(marker.split()[-1])) for marker in markers]
+    pairs = [(tokens.marker(marker.split()[0]), tokens.marker(marker.split()[-1])) for marker in markers]
     passages: list[Passage | None] = []
     for start in range(0, len(texts), _AT_ONCE):
         marked = [_marked(text, mentions, pairs) for text, mentions in texts[start : start + _AT_ONCE]]
@@ -95,8 +96,14 @@ def _marked(
     result, done = "", 0
     places = [[0, 0] for _ in mentions]
     for position, *_, role, side in events:
-        result = f"{result} {text[done:position].strip()}".strip()
-        result = f"{result} " if result else ""
-        places[role][side] = len(result) + side * len(markers[role][side])
-        result, done = result + markers[role][side], position
-    return f"{result} {text[done:].strip()}".rstrip(), [(begin, end) for begin, end in places]
+        marker = markers[role][side]
+        result += text[done:position]
+        # A token of the model's own stands between words, and leaves the spaces where they were, as in LUKE.
+        # Text needs spaces of its own, or it would merge with its neighbours.
+        tight = marker.startswith(ALIAS)
+        spaced = result.endswith(" ") if tight else not text[position : position + 1].isspace()
+        result = result.rstrip(" ")
+        result += " " * bool(result and not tight)
+        places[role][side] = len(result) + side * len(marker)
+        result, done = result + marker + " " * spaced, position
+    return (result + text[done:]).rstrip(), [(begin, end) for begin, end in places]

@@ -19,6 +19,7 @@ class ScoreJob:
         self, requests: Sequence[Score], sentences: Sentences, prompting: Prompting, context: int
     ) -> None:
         self._requests, self._request_of = requests, sentences.prompt_of
+        self._ids = sentences.encoded.ids
         self._targets = targets = prompting.score(sentences)
         size = len(self._request_of)
         self._starts = np.searchsorted(self._request_of, np.arange(len(requests)))
@@ -61,7 +62,7 @@ class ScoreJob:
             fresh = np.isin(settled, options)
             return np.extract(rivals & (fresh[1:] | fresh[:-1]), np.diff(moved[settled]))
 
-        guard.settle(lambda: self._margins()[asked], rescore)
+        guard.settle(lambda: self._margins()[asked], rescore, len(self._requests))
         check_finite(self._scores, guard)
         return {request: self._answer(index) for index, request in enumerate(self._requests)}
 
@@ -91,9 +92,12 @@ class ScoreJob:
             values = np.where(self._may_win[own], self._scores[own] / divisors[own], -np.inf)
             return ties.best(values, request.prompt, request.options) if self._may_win[own].any() else None
 
+        top, ids = best(self._divisors[0]), self._ids[own]
+        same = [] if top is None else np.flatnonzero((ids == ids[top]).all(axis=1)).tolist()
         return Scored(
             self._scores[own],
             tuple(np.flatnonzero(~self._may_win[own]).tolist()),
-            best(self._divisors[0]),
+            top,
             best(self._divisors[-1]) if request.per_character else None,
+            tuple(option for option in same if request.options.index(request.options[option]) == option),
         )

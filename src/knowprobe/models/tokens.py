@@ -8,6 +8,7 @@ from itertools import chain
 from typing import Any, Self
 
 import numpy as np
+from tokenizers import AddedToken
 
 from knowprobe.engine.reads import PAD, Ints, lengths_of
 from knowprobe.errors import Unavailable
@@ -16,6 +17,10 @@ from knowprobe.requests import BLANK
 
 # Stands for a blank among token ids, until the model's family puts its own token there.
 BLANK_ID = -2
+# Another noncharacter. Between two of them, an id stands for its token.
+ALIAS = "\ufdd1"
+# Some chat templates put today's date into the prompt, and scores would change overnight.
+_FIXED_DATE = "{% macro strftime_now(format) %}26 Jul 2024{% endmacro %}"
 
 
 @dataclass(frozen=True)
@@ -103,25 +108,42 @@ class Tokens:
         """The chat template around a blank."""
         if not self.tokenizer.chat_template:
             raise Unavailable("the model has no chat template; leave out --set chat=true")
-        frame = self.tokenizer.apply_chat_template(
-            [{"role": "user", "content": BLANK}],
-            tokenize=False,
-            add_generation_prompt=True,
-            enable_thinking=False,
-        )
+        try:
+            frame = self.tokenizer.apply_chat_template(
+                [{"role": "user", "content": BLANK}],
+                chat_template=_FIXED_DATE + self.tokenizer.get_chat_template(),
+                tokenize=False,
+                add_generation_prompt=True,
+                enable_thinking=False,
+            )
+        except Exception as error:  # A template is a program, and may raise anything.
+            raise Unavailable(f"the model's chat template fails on a user's message ({error})") from error
+        if BLANK not in frame:
+            raise Unavailable("the model's chat template leaves out a message that is plain text")
         return self.spelt(frame)
 
     def spelt(self, text: str) -> str:
         """A trusted text, with its special tokens spelt so that they take effect."""
+        names = "|".join(map(re.escape, sorted(self._specials, key=len, reverse=True)))
+        return re.sub(names, lambda match: self._alias(*self._specials[match[0]]), text) if names else text
 
-        def spell(match: re.Match[str]) -> str:
-            index, token = self._specials[match[0]]
-            alias = f"\ufdd1{index}\ufdd1"
-            self._aliases[self._backend.alias(alias, lstrip=token.lstrip, rstrip=token.rstrip)] = index
-            return alias
+    def marker(self, text: str) -> str:
+        """How to spell a marker so that it is the vocabulary's own token, where that has one."""
+        if text in self._specials:
+            return self.spelt(text)
+        ids, own = self.encode([text]).ids[0].tolist(), self.tokenizer.convert_tokens_to_ids(text)
+        if own not in (None, self.unknown, *ids):  # Such as [unused0], which would be cut into pieces.
+            return self._alias(own, AddedToken(text))
+        if self.unknown in ids:
+            raise Unavailable(
+                f"its tokenizer does not know the marker '{text}'; choose others with --set markers"
+            )
+        return text
 
-        names = sorted(self._specials, key=len, reverse=True)
-        return re.sub("|".join(map(re.escape, names)), spell, text) if names else text
+    def _alias(self, index: int, token: AddedToken) -> str:
+        alias = f"{ALIAS}{index}{ALIAS}"
+        self._aliases[self._backend.alias(alias, lstrip=token.lstrip, rstrip=token.rstrip)] = index
+        return alias
 
 
 def surround(ids: Ints, opening: Sequence[int], closing: Sequence[int] = ()) -> Ints:

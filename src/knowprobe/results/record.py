@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, field_validator
 from knowprobe.metrics.metric import FORMULAS, Average, Metric
 
 FORMAT = 1
+HALVES = ("fp16", "bf16")
 # The family and the precision of predictions that were made elsewhere.
 SUBMITTED = "submitted"
 # A task's name is also a file's name, so it may not lead out of the folder.
@@ -90,6 +91,10 @@ class TaskRecord(_Record):
     """The items in the data, before `subset` and before the model's own limits."""
     skipped: dict[str, int] = {}
     """Items that were asked but could not be scored, by reason."""
+    unscored_groups: tuple[str, ...] = ()
+    """Groups in which items were asked and none could be scored."""
+    with_unknown: int = 0
+    """Scored items with an option that has an unknown token."""
     subset: Subset = Subset()
     partial: tuple[str, ...] = ()
     """Why this is not the whole benchmark: a subset, or data that is incomplete."""
@@ -141,7 +146,9 @@ class RunRecord(_Record):
         result = self.tasks[task]
         words = ["knowprobe", "run", "--model", self.model.name, "--tasks", task]
         if result.precision == SUBMITTED:
-            words = ["knowprobe", "score", "--task", task, "--predictions", "FILE", "--name", self.model.name]
+            seeds = max((len(score.seeds) for score in result.metrics.values()), default=0)
+            files = ["--predictions", "FILE"] * max(1, seeds)
+            words = ["knowprobe", "score", "--task", task, *files, "--name", self.model.name]
         if self.model.revision:
             words += ["--revision", self.model.revision]
         if result.subset.groups:
@@ -150,6 +157,6 @@ class RunRecord(_Record):
             words += ["--limit", str(result.subset.limit)]
         for setting in settings(result.options):
             words += ["--set", setting]
-        if result.precision in ("fp32", "fp16", "bf16"):
+        if result.precision in ("fp32", *HALVES):
             words += ["--precision", result.precision]
         return shlex.join(words)

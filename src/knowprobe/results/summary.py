@@ -15,7 +15,7 @@ from knowprobe.results.record import Score
 
 
 def summarize(rows: pa.Table, metrics: Mapping[str, Metric]) -> dict[str, Any]:
-    """The fields `scored`, `skipped`, `metrics` and `groups` of a task's record."""
+    """The fields of a task's record that follow from its rows."""
     reasons = dict(zip(rows["item"].to_pylist(), rows["skipped"].to_pylist(), strict=True))
     if "seed" in rows.column_names:
         # An item that one seed could not score counts in none.
@@ -36,7 +36,15 @@ def summarize(rows: pa.Table, metrics: Mapping[str, Metric]) -> dict[str, Any]:
         ):
             groups.setdefault(group, {"scored": int(size)})[name] = value
     scores = {name: scores[name] for name in metrics if scored}
-    return {"scored": scored, "skipped": dict(skipped), "metrics": scores, "groups": groups}
+    unknown = rows.select(["item", "unknown"]).to_pylist() if "unknown" in rows.column_names else []
+    return {
+        "scored": scored,
+        "skipped": dict(skipped),
+        "unscored_groups": tuple(sorted(set(rows["group"].unique().to_pylist()) - groups.keys())),
+        "with_unknown": len({row["item"] for row in unknown if row["unknown"]}),
+        "metrics": scores,
+        "groups": groups,
+    }
 
 
 def scores_of(sample: Sample, metrics: Mapping[str, Metric]) -> dict[str, Score]:

@@ -1,6 +1,8 @@
 """How scores and coverage are put into words, the same in every table and page."""
 
-from knowprobe.results.record import SUBMITTED, TaskRecord, settings
+from collections.abc import Iterator
+
+from knowprobe.results.record import HALVES, SUBMITTED, TaskRecord, settings
 
 
 def number(value: float, share: bool = True, *, signed: bool = False, digits: int = 2) -> str:
@@ -23,8 +25,20 @@ def caveats(result: TaskRecord, *, with_spread: bool = True) -> list[str]:
         *_seeds(result, with_spread),
         *(f"partial: {reason}" for reason in result.partial),
         *(f"{count:,} not scored: {reason}" for reason, count in result.skipped.items()),
+        *_left_out(result),
+        *([f"run in {result.precision}, which changes close calls"] if result.precision in HALVES else []),
         *(f"run with {setting}" for setting in settings(result.options)),
     ]
+
+
+def _left_out(result: TaskRecord) -> Iterator[str]:
+    score, lost = result.metrics.get(result.main), result.unscored_groups
+    if score and score.average == "groups" and lost:
+        named = ", ".join(lost[:5]) + (" and others" if len(lost) > 5 else "")
+        kept = len(result.groups)
+        yield f"the mean is over {kept} of {kept + len(lost)} relations, without {named}"
+    if result.with_unknown:
+        yield f"{result.with_unknown:,} items have options with an unknown token, which never win"
 
 
 def single_seed(result: TaskRecord) -> bool:

@@ -22,25 +22,25 @@ Logits = Callable[[Sequence[Passage]], Tensor]
 _ENTITY_MARKERS = ("<ent>", "<ent2>")
 
 
-def tuned_head(model: Model, head: Head, mentions: int) -> tuple[Head, Logits]:
+def tuned_head(model: Model, head: Head, mentions: int, gold: set[str]) -> tuple[Head, Logits]:
     """The head as the checkpoint orders its labels and marks its mentions, and the way to its logits."""
-    return _saved(model, head, mentions) if model.head_file else _stock(model, head, mentions)
+    return _saved(model, head, mentions, gold) if model.head_file else _stock(model, head, mentions, gold)
 
 
-def _saved(model: Model, head: Head, mentions: int) -> tuple[Head, Logits]:
+def _saved(model: Model, head: Head, mentions: int, gold: set[str]) -> tuple[Head, Logits]:
     """One that `--save` wrote."""
     with safe_open(model.head_file, "pt") as file:
         classes, markers = (tuple(json.loads(file.metadata()[key])) for key in ("classes", "markers"))
         weight, bias = file.get_tensor("weight"), file.get_tensor("bias")
-    if len(markers) != mentions:
+    if len(markers) not in (0, mentions) or (classes == Choices.classes) != isinstance(head, Choices):
         raise Unavailable("the checkpoint's head was tuned for another kind of task")
     if isinstance(head, Labels):
-        head = replace(head, classes=_matched(classes, head.classes), markers=markers)
+        head = replace(head, classes=_matched(classes, head.classes, gold), markers=markers)
     encoder = Encoder(model, "markers" if isinstance(head, Labels) else "whole")
     return head, lambda passages: functional.linear(encoder(passages).float().cpu(), weight, bias)
 
 
-def _stock(model: Model, head: Head, mentions: int) -> tuple[Head, Logits]:
+def _stock(model: Model, head: Head, mentions: int, gold: set[str]) -> tuple[Head, Logits]:
     module, pad = model.module, model.tokens.pad
     name = type(module).__name__
     if isinstance(head, Choices):
@@ -58,7 +58,7 @@ def _stock(model: Model, head: Head, mentions: int) -> tuple[Head, Logits]:
     if not name.endswith(("ForSequenceClassification", entity_head)):
         raise Unavailable("the checkpoint has no classification head")
     labels = [module.config.id2label[index] for index in range(module.config.num_labels)]
-    head = replace(head, classes=_matched(labels, head.classes))
+    head = replace(head, classes=_matched(labels, head.classes, gold))
     if name.endswith(entity_head):
         head = replace(head, markers=_ENTITY_MARKERS[:mentions])
 
@@ -73,12 +73,17 @@ def _stock(model: Model, head: Head, mentions: int) -> tuple[Head, Logits]:
     return head, logits
 
 
-def _matched(labels: Sequence[str], classes: Sequence[str]) -> tuple[str, ...]:
-    """The task's classes in the order of the head's labels."""
-    spelling = {name.casefold(): name for name in classes}
-    if sorted(label.casefold() for label in labels) != sorted(spelling):
-        raise Unavailable(
-            f"the head's {len(labels)} labels ({', '.join(labels[:3])}, ...) are not the task's "
-            f"{len(classes)} ({', '.join(classes[:3])}, ...); id2label in config.json has to name them"
-        )
-    return tuple(spelling[label.casefold()] for label in labels)
+def _matched(labels: Sequence[str], classes: Sequence[str], gold: set[str]) -> tuple[str, ...]:
+    """The head's labels as the task spells them. They are classes or, as in FIGER, their parents."""
+    known = [*classes, *(name.rpartition("/")[0] for name in classes if name.startswith("/"))]
+    spelling = {name.casefold(): name for name in known}
+    matched = tuple(spelling.get(label.casefold(), label) for label in labels)
+    if strange := [label for label in matched if label not in known]:
+        fault = f"has the label '{strange[0]}', which the task lacks"
+    elif lacking := sorted(gold - set(matched)):
+        fault = f"lacks the task's label '{lacking[0]}'"
+    else:
+        return matched
+    raise Unavailable(
+        f"the checkpoint's head {fault}; id2label in config.json has to name the task's classes"
+    )

@@ -31,7 +31,7 @@ class Trial:
     lr: float
 
     def seed_of(self, *purpose: object) -> int:
-        """Every random draw has a seed of its own, so a resumed run continues exactly."""
+        """Every random draw has a seed of its own, so a resumed run draws the same."""
         return int(digest(self.seed, *purpose), 16) >> 1
 
 
@@ -63,8 +63,10 @@ def train(
         optimizer.load_state_dict(state.pop("optimizer"))
 
     per_epoch = math.ceil(len(examples) / options.batch)
+    # A CPU gives no warning before it runs out of memory, so its parts of a batch are small from the start.
+    room = 4096 if learner.model.device.type == "cpu" else math.inf
     steps, saved = options.epochs * per_epoch, time.monotonic()
-    lengths, batcher = np.array([example.length for example in examples]), Batcher(math.inf)
+    lengths, batcher = np.array([example.length for example in examples]), Batcher(room)
     share = 1 / max(1, steps - state["step"])
     for step, batch in enumerate(_batches(lengths, options, trial)):
         if step < state["step"]:
@@ -87,7 +89,7 @@ def train(
         if validate and state["step"] % per_epoch == 0:
             learner.eval()
             score = validate()
-            if state["score"] is None or score > state["score"]:
+            if state["score"] is None or score >= state["score"]:
                 best = {name: tensor.to("cpu", copy=True) for name, tensor in learner.state_dict().items()}
                 state |= {"best": best, "epoch": state["step"] // per_epoch, "score": score}
         if time.monotonic() - saved > SAVE_EVERY:
@@ -114,7 +116,7 @@ def _batches(lengths: Ints, options: Finetuned, trial: Trial) -> Iterator[Ints]:
 
 def _accumulate(learner: Learner, batch: list[Example], batcher: Batcher, half: torch.dtype | None) -> None:
     """The batch's gradient, in as many parts as memory demands."""
-    width = max(example.length for example in batch)
+    width = max(example.length * len(example.passages) for example in batch)
 
     def work(rows: Ints) -> None:
         with torch.autocast(learner.model.device.type, half, enabled=half is not None):

@@ -8,16 +8,24 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeI
 def _listed(value: Any) -> Any:
     """A list may be typed with commas, and one value stands for a list of one."""
     if isinstance(value, str):
-        return [part.strip() for part in value.strip("[]").split(",") if part.strip()]
+        return [part.strip() for part in value.split(",") if part.strip()]
     return value if isinstance(value, list | tuple) else [value]
+
+
+def _numbers(value: Any) -> Any:
+    return _listed(value.strip("[]") if isinstance(value, str) else value)
 
 
 def _or_none(value: Any) -> Any:
     return None if isinstance(value, str) and value.casefold() in ("none", "null", "all") else value
 
 
-Rates = Annotated[list[Annotated[float, Field(gt=0, lt=1)]], BeforeValidator(_listed), Field(min_length=1)]
+Rates = Annotated[list[Annotated[float, Field(gt=0, lt=1)]], BeforeValidator(_numbers), Field(min_length=1)]
+# For each mention, the token on both its sides, or an opening and a closing one with a space between.
 Markers = Annotated[list[Annotated[str, Field(pattern=r"^\S+( \S+)?$")]], BeforeValidator(_listed)]
+# A longer text is cut to a window around its mentions.
+Length = Annotated[int, Field(ge=8)]
+Limit = Annotated[PositiveInt | None, BeforeValidator(_or_none)]
 
 
 class Method(BaseModel):
@@ -26,34 +34,41 @@ class Method(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
-class Encoding(Method):
-    max_length: Annotated[int, Field(ge=8)]
-    """A longer text is cut to a window around its mentions."""
+class Episodes(Method):
+    max_length: Length
 
 
-class Marking(Encoding):
-    markers: Markers = Field(default_factory=list)
-    """For each mention, the token on both its sides, or an opening and a closing one with a space between."""
-
-
-class Frozen(Encoding):
+class Frozen(Method):
+    max_length: Length
     seed: NonNegativeInt
-    train_limit: Annotated[PositiveInt | None, BeforeValidator(_or_none)]
+    train_limit: Limit
 
 
-class Finetuned(Frozen, Marking):
+class AsIs(Method):
+    max_length: Length = 512
+    markers: Markers = Field(default_factory=list)
+
+
+class Finetuned(Method):
+    max_length: Length = 512
+    markers: Markers = Field(default_factory=list)
+    train_limit: Limit
     epochs: PositiveInt
     lr: Rates
     batch: PositiveInt
     warmup: Annotated[float, Field(ge=0, lt=1)]
+    seed: NonNegativeInt
     seeds: Annotated[int, Field(ge=1, le=100)]
-    """How many, counting up from `seed`."""
+
+    @property
+    def all_seeds(self) -> range:
+        return range(self.seed, self.seed + self.seeds)
 
 
 METHODS: dict[str, type[Method]] = {
     "prompted": Method,
     "finetuned": Finetuned,
     "frozen": Frozen,
-    "episodes": Encoding,
-    "as_is": Marking,
+    "episodes": Episodes,
+    "as_is": AsIs,
 }

@@ -1,0 +1,129 @@
+"""A fine-tuned task: a training for each rate and seed, each kept once it is finished."""
+
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import pyarrow as pa
+import torch
+
+from knowprobe.data.facts import Fact
+from knowprobe.engine.devices import training_dtype
+from knowprobe.errors import KnowprobeError, Unavailable
+from knowprobe.evaluation.saving import replacing_folder, saved_model
+from knowprobe.evaluation.tuning import Tuner, shuffled, split
+from knowprobe.hashing import digest
+from knowprobe.kinds.generation import Generation
+from knowprobe.results.folder import write_table
+from knowprobe.results.record import Tuning
+from knowprobe.results.run import read_table
+from knowprobe.training.heads import Author, Classifier, Learner
+from knowprobe.training.loop import Trial, train
+
+
+@dataclass(frozen=True)
+class Outcome:
+    tuning: Tuning
+    rows: pa.Table
+    seconds: float
+
+    @property
+    def score(self) -> float:
+        return self.tuning.held_out or 0.0
+
+
+class FineTuner(Tuner):
+    def check(self) -> None:
+        super().check()
+        if self.model.as_stored or self.model.is_spread:
+            raise Unavailable("a model that is quantised or spread over devices cannot be fine-tuned")
+        if isinstance(self.task.kind, Generation):
+            self.model.check(self.task.requests(self.ledger.wanted[0])[0])
+
+    def run(self) -> None:
+        # Rows of an earlier training are replaced: on another device it gave another model.
+        items, (first, *others) = self.ledger.restart(), self.options.all_seeds
+        with self.model.own_random_state():
+            # The first seed tries every rate, and the others take the best.
+            tried: list[Outcome] = []
+            for lr in self.options.lr:
+                tried.append(
+                    self._outcome(Trial(first, lr), items, max((it.score for it in tried), default=None))
+                )
+            best = max(tried, key=lambda outcome: outcome.score)
+            rest = [self._outcome(Trial(seed, best.tuning.chosen["lr"]), items, None) for seed in others]
+        self.ledger.tuning = tuple(outcome.tuning for outcome in (best, *rest))
+        rows = pa.concat_tables(outcome.rows for outcome in (best, *rest))
+        self.ledger.add(self.folder, rows, sum(outcome.seconds for outcome in (*tried, *rest)))
+
+    @cached_property
+    def _data(self) -> tuple[list[Fact], list[Fact]]:
+        """What to learn from and what to choose by. Both are the same for every seed."""
+        dataset, limit = self.task.dataset, self.options.train_limit
+        training, held_out = shuffled(dataset.train)[:limit], shuffled(dataset.held_out)[:limit]
+        return split(training) if len(self.options.lr) > 1 and not held_out else (training, held_out)
+
+    def _outcome(self, trial: Trial, items: list[str], rival: float | None) -> Outcome:
+        """Train, unless that was done before a kill. The model is saved if it beats `rival`."""
+        workspace = self.folder.workspace(self.task.name, self.ledger.stamp)
+        state_file = workspace / f"{trial.seed}-{trial.lr}.pt"
+        file = workspace / f"{trial.seed}-{trial.lr}-{digest(items, str(self.save))}.rows"
+        if not file.exists():
+            started, name = time.perf_counter(), f"{self.task.name}, seed {trial.seed}, lr {trial.lr:g}"
+            learner, tuning = self._train(trial, name, state_file)
+            if self.save and (rival is None or (tuning.held_out or 0) > rival):
+                with replacing_folder(saved_model(self.save, self.task.name, trial.seed)) as folder:
+                    learner.save(folder)
+            with self.reporter.bar(f"{name}: answering", 1) as advance:
+                answers = learner.answers([self.task.items[item] for item in items], advance, torch.float32)
+            notes = {"tuning": tuning.model_dump_json(), "seconds": str(time.perf_counter() - started)}
+            write_table(
+                file,
+                self.rows(items, answers, trial.seed),
+                {k.encode(): v.encode() for k, v in notes.items()},
+            )
+            state_file.unlink(missing_ok=True)
+        rows = read_table(file)
+        stored = rows.schema.metadata
+        return Outcome(
+            Tuning.model_validate_json(stored[b"tuning"]),
+            rows.replace_schema_metadata(),
+            float(stored[b"seconds"]),
+        )
+
+    def _train(self, trial: Trial, name: str, state_file: Path) -> tuple[Learner, Tuning]:
+        torch.manual_seed(trial.seed_of("head"))
+        learner, (training, held_out) = self._learner(), self._data
+        examples = list(filter(None, learner.examples(training)))
+        if not examples:
+            raise KnowprobeError(f"No training item of {self.task.name} fits the model or its max_length.")
+        verb = "resuming" if state_file.exists() else "training"
+        left_out = f" ({len(training) - len(examples):,} too long)" if len(examples) < len(training) else ""
+        self.reporter.note(f"{name}: {verb} on {len(examples):,} items{left_out}")
+        half = None if self.ledger.precision == "fp32" else training_dtype(self.model.device)
+        facts, score = self.judge(held_out)
+
+        def validate() -> float:
+            return score(learner.answers(facts, lambda share: None, half or torch.float32))
+
+        with self.reporter.timed_bar(name) as advance:
+            epoch, found = train(
+                learner,
+                examples,
+                self.options,
+                trial,
+                half=half,
+                validate=validate if facts else None,
+                state_file=state_file,
+                advance=advance,
+            )
+        return learner, Tuning(seed=trial.seed, chosen={"lr": trial.lr, "epoch": epoch}, held_out=found)
+
+    def _learner(self) -> Learner:
+        copy, kind = self.model.trainable_copy(), self.task.kind
+        if isinstance(kind, Generation):
+            return Author(
+                copy, lambda fact: kind.requests(fact, self.task.dataset)[0], self.options.max_length
+            )
+        return Classifier(copy, self.head, self.mentions)
