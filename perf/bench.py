@@ -251,7 +251,7 @@ def print_machine(run: knowprobe.Run, *peer_versions: dict[str, str]) -> None:
         for package, version in own.items()
     )
     print(
-        f"Device: {device}{'' if device.startswith('CPU') else ', whose memory is shown'}. "
+        f"Device: {device}{'' if device.endswith('CPU') else ', whose memory is shown'}. "
         f"Host: {named[1] if named else platform.machine()}, {os.cpu_count()} cores. "
         f"Python {platform.python_version()}, {', '.join(versions)}."
     )

@@ -1,0 +1,153 @@
+"""Fine-tuning beside transformers' Trainer, and generation beside sorted, batched `generate`.
+
+tune:   Open Entity. The Trainer keeps its defaults but for the protocol's batch size, rate, warm-up and
+        epochs, and pads each batch to its longest text. Both times include the predictions; knowprobe's also
+        includes scoring the development set after each epoch, which the Trainer is spared.
+write:  CommonGen, greedy, in fp32.
+"""
+
+import json
+import multiprocessing
+import tempfile
+import time
+from pathlib import Path
+
+import bench
+
+import knowprobe
+from knowprobe.evaluation.planning import Plan, data_folder
+from knowprobe.evaluation.progress import Reporter
+from knowprobe.evaluation.task import Task
+from knowprobe.evaluation.tuning import shuffled
+
+
+def with_trainer(name, device, options, classes, train, test):
+    import torch
+    import transformers
+
+    def examples(facts):
+        for fact in facts:
+            text, (mention,) = fact.prompts[0], fact.mentions
+            marked = f"{text[: mention.start]}@ {text[mention.start : mention.end]} @{text[mention.end :]}"
+            labels = [float(label in fact.labels) for label in classes]
+            yield {**tokenizer(marked, truncation=True, max_length=options["max_length"]), "labels": labels}
+
+    transformers.set_seed(options["seed"])
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(
+        name, num_labels=len(classes), problem_type="multi_label_classification", dtype=torch.float32
+    )
+    started = time.perf_counter()
+    with tempfile.TemporaryDirectory() as folder:
+        settings = transformers.TrainingArguments(
+            folder,
+            per_device_train_batch_size=options["batch"],
+            learning_rate=options["lr"][0],
+            num_train_epochs=options["epochs"],
+            warmup_steps=options["warmup"],
+            seed=options["seed"],
+            save_strategy="no",
+            use_cpu=device == "cpu",
+        )
+        trainer = transformers.Trainer(
+            model, settings, train_dataset=list(examples(train)), processing_class=tokenizer
+        )
+        trainer.train()
+        logits = trainer.predict(list(examples(test))).predictions
+    predictions = [[label for label, logit in zip(classes, row, strict=True) if logit > 0] for row in logits]
+    return time.perf_counter() - started, predictions
+
+
+def with_generate(name, device, options, family, prompts, batch_size):
+    import torch
+    import transformers
+
+    causal = family == "causal"
+    auto = transformers.AutoModelForCausalLM if causal else transformers.AutoModelForSeq2SeqLM
+    model = auto.from_pretrained(name, dtype=torch.float32).to(device)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name, padding_side="left" if causal else "right")
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    started, texts = time.perf_counter(), {}
+    order = sorted(prompts, key=lambda prompt: len(tokenizer(prompt)["input_ids"]))
+    for start in range(0, len(order), batch_size):
+        batch = order[start : start + batch_size]
+        inputs = tokenizer(
+            [prompt + options["cue"] * causal for prompt in batch], padding=True, return_tensors="pt"
+        ).to(device)
+        written = model.generate(**inputs, max_new_tokens=options["most_tokens"], do_sample=False)
+        replies = tokenizer.batch_decode(
+            written[:, inputs["input_ids"].shape[1] * causal :], skip_special_tokens=True
+        )
+        texts |= dict(zip(batch, replies, strict=True))
+    return time.perf_counter() - started, [texts[prompt].partition("\n")[0].strip() for prompt in prompts]
+
+
+if __name__ == "__main__":
+    parser = bench.parser_for(__doc__)
+    parser.add_argument("work", choices=["tune", "write"])
+    parser.add_argument("--model", help="default: bert-base-uncased, or t5-small")
+    parser.add_argument("--limit", type=bench.count, metavar="N", help="only N test items")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    parser.add_argument("--batch-size", type=bench.count, default=128, help="of `generate`")
+    arguments = parser.parse_args()
+    tuning = arguments.work == "tune"
+    name = "open_entity.finetuned" if tuning else "commongen.prompted"
+    model = arguments.model or ("google-bert/bert-base-uncased" if tuning else "google-t5/t5-small")
+    options = ({"seeds": 1} if tuning else {}) | dict(setting.split("=", 1) for setting in arguments.set)
+    shared = {"data_dir": arguments.data_dir, "limit": arguments.limit, "options": options, "quiet": True}
+    (protocol,) = Plan.of(name, options, None, Reporter()).protocols
+    task = Task.of(protocol, protocol.read(data_folder(arguments.data_dir)))
+
+    # Each contender has a fresh process.
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool,
+    ):
+        ours = pool.apply(
+            knowprobe.run,
+            (model, name),
+            {"output": Path(scratch, "ours"), "device": arguments.device, **shared},
+        )
+        rows = ours.items(name).to_pylist()
+        given = (model, arguments.device, protocol.options)
+        if tuning:
+            train, test = (
+                shuffled(task.dataset.train)[: protocol.options["train_limit"]],
+                [task.items[row["item"]] for row in rows],
+            )
+            seconds, predictions = pool.apply(with_trainer, (*given, task.dataset.classes, train, test))
+        else:
+            prompts = [row["prompt"] for row in rows]
+            seconds, predictions = pool.apply(
+                with_generate, (*given, ours.model.family, prompts, arguments.batch_size)
+            )
+        file = Path(scratch, "predictions.jsonl")
+        lines = (
+            json.dumps({"id": row["item"], "prediction": it})
+            for row, it in zip(rows, predictions, strict=True)
+        )
+        file.write_text("\n".join(lines), encoding="utf-8")
+        theirs = knowprobe.score(name, file, "peer", output=Path(scratch, "theirs"), **shared)
+
+    own = ours.task(name)
+    print(f"{name} with {model}: {own.scored:,} items, {own.options or 'default options'}.\n")
+    table = []
+    for contender, run, took in (
+        ("knowprobe", ours, own.seconds),
+        ("Trainer" if tuning else "generate", theirs, seconds),
+    ):
+        score = run.task(name).metrics[own.main]
+        table.append(
+            [
+                contender,
+                f"{took:.1f} s",
+                f"{took / own.seconds:.2f}x",
+                f"{score.value:.4f} ({score.low:.4f} to {score.high:.4f})",
+            ]
+        )
+    bench.print_table(["contender", "time", "relative", own.main], table)
+    if not tuning:
+        print(
+            f"{sum(row['prediction'] == text for row, text in zip(rows, predictions, strict=True)):,} texts are the same."
+        )
+    bench.print_machine(ours)
