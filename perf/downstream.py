@@ -147,7 +147,6 @@ if __name__ == "__main__":
         )
     bench.print_table(["contender", "time", "relative", own.main], table)
     if not tuning:
-        print(
-            f"{sum(row['prediction'] == text for row, text in zip(rows, predictions, strict=True)):,} texts are the same."
-        )
+        same = sum(row["prediction"] == text for row, text in zip(rows, predictions, strict=True))
+        print(f"{same:,} texts are the same.")
     bench.print_machine(ours)

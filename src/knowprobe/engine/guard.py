@@ -4,6 +4,7 @@ How close that is differs by model and task, so it is measured: whatever is scor
 precision moved the gap between two rivals. The closest calls come first, so the measuring costs little extra.
 """
 
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -20,8 +21,10 @@ Floats = NDArray[np.float64]
 FIRST_AUDIT, LATER_AUDIT = 96, 12
 # With fewer measurements than this, no margin counts as safe.
 FEWEST_ERRORS = 32
-# The share of decisions that may be expected to differ from fp32's: a fifth of what is promised.
-RISK = 1e-4
+# How far back the estimate looks, which keeps its cost from growing with the task.
+RECENT_CHUNKS, RECENT_ERRORS = 16, 4096
+# The share of decisions that may differ from fp32's by a cautious estimate. The promise is 5e-4.
+RISK = 2e-4
 
 
 @dataclass
@@ -37,6 +40,7 @@ class Guard:
     _exact_tokens: int = 0
     _rescored: int = 0
     _counted: int = 0
+    _recent: deque[tuple[Floats, int]] = field(default_factory=lambda: deque(maxlen=RECENT_CHUNKS))
 
     def __post_init__(self) -> None:
         self._counted = self.network.tokens_run
@@ -52,13 +56,16 @@ class Guard:
         if not self.checks or self.dtype == torch.float32:
             return
         self._fast_tokens += self._tokens_since()
-        first, known = margins(), len(self.errors)
-        done = np.zeros(len(first), dtype=np.bool_)
+        self._recent.append((margins(), decisions))
+        seen, decided = np.concatenate([it[0] for it in self._recent]), sum(it[1] for it in self._recent)
+        del self.errors[:-RECENT_ERRORS]
+        known, done = len(self.errors), np.zeros(len(self._recent[-1][0]), dtype=np.bool_)
         least = FIRST_AUDIT if known < FEWEST_ERRORS else LATER_AUDIT
         while True:
-            safe = _safe_margin(self.errors, first, decisions)
-            if len(own := self.errors[known:]) >= FIRST_AUDIT:  # This chunk may be the noisiest so far.
-                safe = max(safe, _safe_margin(own, first, decisions))
+            # A chunk that is clearly noisier than the task so far goes by its own errors.
+            own = self.errors[known:]
+            apart = len(own) >= FEWEST_ERRORS and np.std(own) > 1.5 * np.std(self.errors)
+            safe = _safe_margin(own if apart else self.errors, seen, decided)
             current = np.nan_to_num(margins(), nan=-np.inf, posinf=np.inf)
             left = np.flatnonzero(~done)
             # No more at a time than have been measured, since the margin may yet prove smaller.
@@ -91,7 +98,9 @@ def _safe_margin(errors: list[float], margins: Floats, decisions: int) -> float:
     if not (sizes > knee).any() or not knee:
         return floor
     # A few inputs are far noisier than the rest, so the top tenth of errors is taken to follow a power law.
-    tail = float(np.clip(np.log(sizes[sizes > knee] / knee).mean(), 0.2, 0.6))  # Hill's estimator
+    # Its exponent is Hill's estimate plus one standard error.
+    top = sizes[sizes > knee]
+    tail = float(np.clip(np.log(top / knee).mean() * (1 + len(top) ** -0.5), 0.2, 0.6))
     density = (1 + (margins < floor).sum()) / floor / decisions
     # Half of the errors point the wrong way, and each changes the decisions whose margin it exceeds.
     risk_at_knee = density / 2 * 0.1 * knee * tail / (1 - tail)

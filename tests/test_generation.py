@@ -1,0 +1,54 @@
+"""Generation against the stock loop."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from asking import answers_to
+from tiny import CHAT, make_tiny, make_tokenizer
+
+from knowprobe.models.model import Model
+from knowprobe.requests import Generate
+
+
+@pytest.mark.parametrize("beams", [1, 3])
+@pytest.mark.parametrize(("name", "family"), [("llama", "causal"), ("t5", "seq2seq"), ("bart", "seq2seq")])
+def test_generation_is_the_stock_loops_one_prompt_at_a_time(name, family, beams):
+    module, tokenizer = make_tiny(name)
+    module.generation_config.forced_eos_token_id = None
+    requests = [
+        Generate(f"{a} is in {b}", " =", 8, beams)
+        for a in ("Rome", "Oslo", "New York")
+        for b in ("Lima", "zq")
+    ]
+    newline = [index for index in range(len(tokenizer)) if "\n" in tokenizer.decode([index])]
+    expected = []
+    for request in requests:
+        ids = tokenizer(request.prompt + " =" * (family == "causal"), return_tensors="pt")["input_ids"]
+        written = module.generate(
+            ids, max_new_tokens=8, num_beams=beams, eos_token_id=[tokenizer.eos_token_id, *newline]
+        )[0]
+        expected.append(
+            tokenizer.decode(written[ids.shape[1] * (family == "causal") :], skip_special_tokens=True).strip()
+        )
+    # The checkpoint's own taste plays no part.
+    module.generation_config.update(do_sample=True, repetition_penalty=5.0, no_repeat_ngram_size=1)
+    assert [answer.text for answer in answers_to(Model(module, tokenizer, family), requests)] == expected
+
+
+def test_generation_through_a_chat_template_and_beyond_the_context():
+    module, tokenizer = make_tiny("llama", tokenizer=make_tokenizer("bpe", adds_start=True, chat=CHAT))
+    model, request = Model(module, tokenizer, "causal"), Generate("Rome", " =", 4, chat=True)
+    expected = tokenizer.apply_chat_template(
+        [{"role": "user", "content": "Rome"}], add_generation_prompt=True
+    )
+    assert model.writer.prompts([request]) == [expected["input_ids"]]
+    assert "longer than" in answers_to(model, [replace(request, prompt="in " * 254)])[0].reason
+
+
+def test_a_reply_does_not_open_with_a_new_line():
+    module, tokenizer = make_tiny("phi")
+    module.lm_head.bias.data[tokenizer("\n")["input_ids"] + tokenizer(" Rome")["input_ids"]] = torch.tensor(
+        [90.0, 50.0]
+    )
+    assert answers_to(Model(module, tokenizer, "causal"), [Generate("Where?")])[0].text == "Rome"
