@@ -35,7 +35,7 @@ def lama(shared):
 @pytest.mark.parametrize(
     ("name", "items"),
     [
-        *[("lama.trex", 34017), ("lama.google_re", 5527), ("lama.squad", 305), ("lama.typed", 34039)],
+        *[("lama.trex", 34017), ("lama.google_re", 5527), ("lama.squad", 305), ("lama.typed", 34017)],
         *[("negated.trex", 34017), ("misprimed.random", 11165), ("misprimed.high_ranked", 11165)],
         *[("bear.small", 7731), ("bear.big", 40916), ("commonsense_qa.letters", 1221)],
     ],

@@ -38,14 +38,23 @@ def has_onednn(device: torch.device) -> bool:
     )
 
 
-@cache
 def keep_freed_memory() -> None:
     """glibc would hand each layer's activations back to the system, and fault them in again for the next."""
-    if platform.libc_ver()[0] == "glibc":
+    if glibc := _glibc():
         trim_threshold, mmap_threshold = -1, -3
-        libc = ctypes.CDLL(None)
-        libc.mallopt(trim_threshold, 2**28)
-        libc.mallopt(mmap_threshold, 2**25)
+        glibc.mallopt(trim_threshold, 2**28)
+        glibc.mallopt(mmap_threshold, 2**25)
+
+
+def release_freed_memory() -> None:
+    """Batches of ever new shapes leave gigabytes of holes in the heap."""
+    if glibc := _glibc():
+        glibc.malloc_trim(0)
+
+
+@cache
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def fast_dtype(device: torch.device, stored: torch.dtype) -> torch.dtype | None:

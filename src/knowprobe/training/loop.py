@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from knowprobe.engine.batches import Batcher
+from knowprobe.engine.devices import release_freed_memory
 from knowprobe.engine.reads import Ints
 from knowprobe.errors import KnowprobeError
 from knowprobe.hashing import digest
@@ -23,6 +24,7 @@ WEIGHT_DECAY, LARGEST_GRADIENT = 0.01, 1.0
 POOL = 32
 # What a kill loses at most. Saving takes a second or two.
 SAVE_EVERY = 120.0
+RELEASE_EVERY = 10
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,8 @@ def train(
         learner.zero_grad()
         state["step"] = step + 1
         advance(share)
+        if step % RELEASE_EVERY == 0:
+            release_freed_memory()
 
         if validate and state["step"] % per_epoch == 0:
             learner.eval()
