@@ -17,7 +17,7 @@ MASKED = {
     "modernbert": {"local_attention": 8, "cls_token_id": 2, "sep_token_id": 3},
     "luke": {},
 }
-SEQ2SEQ = {"t5": {}, "mt5": {}, "umt5": {}, "bart": {}}
+SEQ2SEQ = {"t5": {}, "mt5": {}, "umt5": {}, "longt5": {"local_radius": 3}, "bart": {}}
 # These take position ids and a 4-D mask.
 TREES = {
     **{name: {} for name in ("gpt2", "llama", "qwen2", "qwen3", "gpt_neox", "opt", "phi", "gptj", "olmo2")},

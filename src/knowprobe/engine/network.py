@@ -49,7 +49,7 @@ class Network:
         self._pass, self.head = self._choose_head()
         most_logits = 2**26 if self.device.type == "cpu" else 2**30
         self._batcher = Batcher.of(min(token_budget(self.device), most_logits // self.head.width), batch_size)
-        if family == "causal":
+        if family != "masked":
             self._check_causal()
 
     def states(self, reads: Reads, dtype: torch.dtype) -> Tensor:
@@ -173,11 +173,12 @@ class Network:
 
     def _check_causal(self) -> None:
         tokens = np.stack([self._sample, np.concatenate([self._sample[:3], self._sample[:2:-1]])])
-        logits = self._forward.plain(self._inputs(tokens), torch.float32)[:, :3].float()
+        inputs = {"input_ids": self._tensor(tokens[[0, 0]])} | self._inputs(tokens)
+        logits = self._forward.plain(inputs, torch.float32)[:, :3].float()
         if logits.isfinite().all() and not _agree(logits[0], logits[1], self._forward.tolerance):
             raise KnowprobeError(
-                "This model has a causal head, but its predictions depend on later tokens, so it would "
-                "see the answers. If it is meant to be causal, set is_decoder in its config.json."
+                "This model's predictions depend on later tokens, so it would see the answers. If it is "
+                "meant to be causal, set is_decoder in its config.json, or upgrade transformers."
             )
 
     def _trees_hold(self, depth: int, width: int) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 import transformers
+from tokenizers import processors
 from transformers.models.auto import modeling_auto
 
 from knowprobe.engine.devices import choose_device
@@ -90,6 +91,9 @@ def _tokenizer(checkpoint: Checkpoint, trusted: bool) -> Any:
         tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=trusted)
     if getattr(tokenizer, "task", None):  # A tuned LUKE's would insist on marking mentions itself.
         tokenizer.task = None
+    if hasattr(tokenizer, "entity_vocab"):  # In transformers 5.17, LUKE's leaves <s> and </s> off plain text.
+        ends = ((tokenizer.sep_token, tokenizer.sep_token_id), (tokenizer.cls_token, tokenizer.cls_token_id))
+        tokenizer.backend_tokenizer.post_processor = processors.RobertaProcessing(*ends)
     return tokenizer
 
 
