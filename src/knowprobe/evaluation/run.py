@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from knowprobe.catalog.lookup import split_names
 from knowprobe.errors import KnowprobeError, unknown
@@ -17,13 +18,17 @@ from knowprobe.results.folder import opened
 from knowprobe.results.record import Subset
 from knowprobe.results.run import Run
 
+if TYPE_CHECKING:
+    from knowprobe.models.in_memory import InMemory
+
 PRECISIONS = ("auto", "fp32", "fp16", "bf16")
 
 
 def run(
-    model: str | PathLike[str],
+    model: Any,
     tasks: str | Iterable[str] = "starter",
     *,
+    tokenizer: Any = None,
     output: str | PathLike[str] | None = None,
     data_dir: str | PathLike[str] | None = None,
     groups: str | Iterable[str] | None = None,
@@ -40,13 +45,12 @@ def run(
     save: str | PathLike[str] | None = None,
     quiet: bool = False,
 ) -> Run:
-    """Score a model, given as a Hub id or a folder, and store the results in the run folder `output`.
+    """Score a model, and store the results in the run folder `output`.
 
+    The model is a Hub id, a folder, or a loaded transformers model with its `tokenizer`.
     Rows that the folder already has are reused. The arguments are those of `knowprobe run`, with `options`
     for `--set`. A refusal raises `KnowprobeError`.
     """
-    if not isinstance(model, str | PathLike):
-        raise KnowprobeError("The model has to be a Hub id or a folder. Save it with save_pretrained first.")
     if precision not in PRECISIONS:
         raise unknown("precision", precision, PRECISIONS)
     for name, number in (("limit", limit), ("batch size", batch_size)):
@@ -56,7 +60,17 @@ def run(
     plan = Plan.of(tasks, options or {}, seed, reporter)
     subset = Subset(limit=limit, groups=tuple(split_names(groups or ())) or None)
     kept = Path(save).expanduser() if save else None
-    checkpoint = locate(model, revision, base_model)
+    checkpoint: Checkpoint | InMemory
+    if isinstance(model, str | PathLike):
+        if tokenizer is not None:
+            raise KnowprobeError("tokenizer= goes with a loaded model. A checkpoint brings its own.")
+        checkpoint = locate(model, revision, base_model)
+    elif device or revision or base_model:
+        raise KnowprobeError("A loaded model runs as it is. Leave out device, revision and base_model.")
+    else:
+        from knowprobe.models import in_memory
+
+        checkpoint = in_memory.InMemory(model, tokenizer)
     if checkpoint.quantization:
         reporter.note(
             f"{checkpoint.name} is quantised ({checkpoint.quantization}), and runs as it is stored."
@@ -81,12 +95,17 @@ def run(
             from knowprobe.evaluation.working import work
             from knowprobe.models.loading import load_model
 
-            loaded = load_model(
-                checkpoint, device=device, batch_size=batch_size, trust_remote_code=trust_remote_code
-            )
-            work(
-                loaded, checkpoint, [ledger for ledger in ledgers if ledger not in stored], folder, plan, kept
-            )
+            loading: AbstractContextManager[Any]
+            if isinstance(checkpoint, Checkpoint):
+                loading = nullcontext(
+                    load_model(
+                        checkpoint, device=device, batch_size=batch_size, trust_remote_code=trust_remote_code
+                    )
+                )
+            else:
+                loading = checkpoint.opened(batch_size)
+            with loading as loaded:
+                work(loaded, checkpoint, [it for it in ledgers if it not in stored], folder, plan, kept)
         for ledger in stored:
             ledger.close(folder)
         folder.note_unavailable(plan.unavailable)
@@ -101,6 +120,6 @@ def run(
         return Run(folder.path, record, {name: rows for name, (_, rows) in narrowed.items()})
 
 
-def _default_folder(checkpoint: Checkpoint) -> Path:
+def _default_folder(checkpoint: "Checkpoint | InMemory") -> Path:
     name = re.sub(r"[^\w.-]+", "_", checkpoint.name.rpartition("/")[2])
     return Path("results") / f"{name}-{checkpoint.fingerprint[:8]}"

@@ -18,7 +18,7 @@ def saved_model(save: Path, task: str, seed: int) -> Path:
 
 
 def check_saving(
-    save: Path, ledgers: Sequence[Ledger], folder: Folder, source: Path, overwrite: bool
+    save: Path, ledgers: Sequence[Ledger], folder: Folder, source: Path | None, overwrite: bool
 ) -> None:
     """Refuse now what would fail, or destroy a model, after hours of training."""
     tuned = [
@@ -36,7 +36,7 @@ def check_saving(
         # An interrupted run of this very task may replace what it saved itself.
         claim = folder.workspace(name, ledger.stamp) / f"saving-{digest(str(save.resolve()))}"
         for target in (saved_model(save, name, seed) for seed in method.all_seeds):
-            if source.resolve().is_relative_to(target.resolve()):
+            if source and source.resolve().is_relative_to(target.resolve()):
                 raise KnowprobeError(
                     f"--save would replace the model that is being tuned, {target}. Use another folder."
                 )

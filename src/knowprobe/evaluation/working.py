@@ -14,6 +14,7 @@ from knowprobe.evaluation.planning import Plan
 from knowprobe.evaluation.progress import duration
 from knowprobe.evaluation.tuning import AsIs, Episodes, Probe, Tuner
 from knowprobe.models.checkpoint import Checkpoint
+from knowprobe.models.in_memory import InMemory
 from knowprobe.models.libraries import quiet, within_memory
 from knowprobe.models.model import Model
 from knowprobe.results.folder import Folder
@@ -28,7 +29,12 @@ _TUNERS: dict[str, type[Tuner]] = {
 
 
 def work(
-    model: Model, checkpoint: Checkpoint, ledgers: list[Ledger], folder: Folder, plan: Plan, save: Path | None
+    model: Model,
+    checkpoint: Checkpoint | InMemory,
+    ledgers: list[Ledger],
+    folder: Folder,
+    plan: Plan,
+    save: Path | None,
 ) -> None:
     prompted: list[Ledger] = []
     tuners: list[Tuner] = []

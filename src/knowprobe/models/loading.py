@@ -27,11 +27,13 @@ def load_model(
     with quiet():
         with refusing(base.folder / "config.json"):
             config = _config(base, trust_remote_code)
-        family = _family(config, base)
+        family = family_of(config, base.name)
         tokenizer = _tokenizer(checkpoint if checkpoint.has_tokenizer else base, trust_remote_code)
         module, headless = load_module(base, config, family, place, trust_remote_code)
         adapter = adapt(module, checkpoint) if checkpoint.base else None
-        _check_vocabulary(tokenizer, module, checkpoint)
+        check_vocabulary(
+            tokenizer, module, f"the tokenizer in {checkpoint.folder}", checkpoint.weights[0].name
+        )
         with refusing(checkpoint.name):
             head_file = checkpoint.folder / HEAD_FILE
             return Model(
@@ -63,9 +65,9 @@ def _config(checkpoint: Checkpoint, trusted: bool) -> Any:
     return transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=trusted)
 
 
-def _family(config: Any, checkpoint: Checkpoint) -> Family:
+def family_of(config: Any, name: str) -> Family:
     def has(family: Family, mapping: Collection[str]) -> bool:
-        return config.model_type in mapping or AUTO_CLASSES[family] in checkpoint.config.get("auto_map", ())
+        return config.model_type in mapping or AUTO_CLASSES[family] in getattr(config, "auto_map", ())
 
     masked = has("masked", modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES)
     causal = has("causal", modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES)
@@ -77,7 +79,7 @@ def _family(config: Any, checkpoint: Checkpoint) -> Family:
     elif masked:
         return "masked"
     raise KnowprobeError(
-        f"{checkpoint.name} is a '{config.model_type}' model, not a masked, causal or seq2seq language model."
+        f"{name} is a '{config.model_type}' model, not a masked, causal or seq2seq language model."
     )
 
 
@@ -97,7 +99,7 @@ def _tokenizer(checkpoint: Checkpoint, trusted: bool) -> Any:
     return tokenizer
 
 
-def _check_vocabulary(tokenizer: Any, module: Any, checkpoint: Checkpoint) -> None:
+def check_vocabulary(tokenizer: Any, module: Any, tokenizer_name: str, weights_name: str) -> None:
     rows = module.get_input_embeddings().weight.shape[0]
     # Some releases list special tokens that the model has no row for. Text never becomes those.
     idle = {index for index, token in tokenizer.added_tokens_decoder.items() if token.special}
@@ -109,6 +111,6 @@ def _check_vocabulary(tokenizer: Any, module: Any, checkpoint: Checkpoint) -> No
     }
     if (largest := max(set(tokenizer.get_vocab().values()) - idle, default=0)) >= rows:
         raise KnowprobeError(
-            f"The tokenizer in {checkpoint.folder} has {largest + 1:,} ids, but the embedding table in "
-            f"{checkpoint.weights[0].name} has {rows:,} rows. Use the model's own tokenizer."
+            f"There are {largest + 1:,} ids in {tokenizer_name}, but the embedding table in "
+            f"{weights_name} has {rows:,} rows. Use the model's own tokenizer."
         )
