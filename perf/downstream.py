@@ -25,18 +25,31 @@ def with_trainer(name, device, options, classes, train, test):
     import torch
     import transformers
 
+    class Typer(torch.nn.Module):
+        """The protocol's head, on the opening marker, so that the scores can be compared."""
+
+        def __init__(self):
+            super().__init__()
+            self.body = transformers.AutoModel.from_pretrained(name, dtype=torch.float32)
+            self.dropout = torch.nn.Dropout(0.1)
+            self.linear = torch.nn.Linear(self.body.config.hidden_size, len(classes))
+
+        def forward(self, input_ids, attention_mask, marker, labels):
+            states = self.body(input_ids=input_ids, attention_mask=attention_mask)[0]
+            logits = self.linear(self.dropout(states[range(len(states)), marker]))
+            loss = torch.nn.functional.binary_cross_entropy_with_logits(logits, labels)
+            return {"loss": loss, "logits": logits}
+
     def examples(facts):
         for fact in facts:
             text, (mention,) = fact.prompts[0], fact.mentions
             marked = f"{text[: mention.start]}@ {text[mention.start : mention.end]} @{text[mention.end :]}"
+            encoded = tokenizer(marked, truncation=True, max_length=options["max_length"])
             labels = [float(label in fact.labels) for label in classes]
-            yield {**tokenizer(marked, truncation=True, max_length=options["max_length"]), "labels": labels}
+            yield {**encoded, "marker": encoded.char_to_token(mention.start) or 0, "labels": labels}
 
     transformers.set_seed(options["seed"])
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    model = transformers.AutoModelForSequenceClassification.from_pretrained(
-        name, num_labels=len(classes), problem_type="multi_label_classification", dtype=torch.float32
-    )
+    tokenizer, model = transformers.AutoTokenizer.from_pretrained(name), Typer()
     started = time.perf_counter()
     with tempfile.TemporaryDirectory() as folder:
         settings = transformers.TrainingArguments(
