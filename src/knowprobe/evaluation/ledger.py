@@ -1,7 +1,6 @@
 """One task's rows in a run folder: those that are there already, and those still to come."""
 
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from typing import Any, Self
 
 import pyarrow as pa
@@ -139,17 +138,13 @@ class Ledger:
             rows["item"], pa.array([item for item in task.items if item in items], pa.string())
         )
         rows = task.with_baselines(rows.take(pc.sort_indices(places)[: len(rows) - places.null_count]))
-        summary = summarize(rows, task.protocol.metrics)
-        record = TaskRecord(
-            **task.description(subset, len(items)),
+        record = task.record(
+            subset,
+            len(items),
+            summarize(rows, task.protocol.metrics),
             precision=self.precision,
             seconds=round(self.seconds * len(items) / len(self.done), 2),
-            finished=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
-            group_labels={
-                group: label for group, label in task.dataset.labels.items() if group in summary["groups"]
-            },
             tuning=self.tuning,
-            **summary,
             **self._machine,
         )
         return record, rows.replace_schema_metadata({STAMP: self.stamp})

@@ -4,7 +4,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
@@ -284,17 +283,9 @@ def _advice(label: str, known: Sequence[str]) -> str:
 
 
 def _result(sheet: _Sheet, rows: pa.Table) -> TaskRecord:
-    task = sheet.task
+    task, count = sheet.task, len({item for item, _ in sheet.asked.values()})
     summary = summarize(rows, task.metrics_of(rows))
-    return TaskRecord(
-        **task.description(sheet.subset, len({item for item, _ in sheet.asked.values()})),
-        precision=SUBMITTED,
-        device="unknown",
-        seconds=0,
-        finished=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
-        group_labels={key: label for key, label in task.dataset.labels.items() if key in summary["groups"]},
-        **summary,
-    )
+    return task.record(sheet.subset, count, summary, precision=SUBMITTED, device="unknown", seconds=0)
 
 
 def _refuse_loss(folder: Folder, task: Task, rows: pa.Table) -> None:

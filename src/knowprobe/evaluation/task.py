@@ -1,8 +1,9 @@
 """A task with its data read: items with their ids, and the rows that answers become."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cache, cached_property
 from typing import Any, Self
 
@@ -16,7 +17,7 @@ from knowprobe.kinds.kind import Kind, Row
 from knowprobe.metrics.metric import Metric
 from knowprobe.metrics.subset import seeded_subset
 from knowprobe.requests import Answer, Request, Skipped, shown
-from knowprobe.results.record import Subset
+from knowprobe.results.record import Subset, TaskRecord
 
 _COLUMNS = dict.fromkeys(("id", "item", "group", "prompt", "gold", "prediction", "skipped"), pa.string())
 _SETTINGS = {"finetuned": "fine-tuned", "as_is": "fine-tuned", "frozen": "frozen"}
@@ -112,6 +113,18 @@ class Task:
             "partial": self._shortfalls(subset, count),
             "republish": definition.republish,
         }
+
+    def record(self, subset: Subset, count: int, summary: Mapping[str, Any], **how: Any) -> TaskRecord:
+        """The result on `count` items of the subset. `how` is the fields that say how its rows were made."""
+        return TaskRecord(
+            **self.description(subset, count),
+            finished=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+            group_labels={
+                key: label for key, label in self.dataset.labels.items() if key in summary["groups"]
+            },
+            **summary,
+            **how,
+        )
 
     def _shortfalls(self, subset: Subset, count: int) -> tuple[str, ...]:
         reasons = self.protocol.gaps(self.dataset)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from tokenizers import AddedToken
@@ -32,10 +32,6 @@ class Encoded:
     """The character at which each token begins; empty unless asked for, like the next two."""
     ends: Ints
     words: Ints
-
-    def take(self, texts: Ints) -> Self:
-        width = max(1, lengths_of(self.ids[texts]).max(initial=0))
-        return type(self)(*(array[texts, :width] for array in (self.ids, self.begins, self.ends, self.words)))
 
 
 class Tokens:
