@@ -21,7 +21,12 @@ from knowprobe.data.download import fetch, locate, present
 from knowprobe.data.source import Source
 from knowprobe.errors import KnowprobeError
 
-PINNED = yaml.safe_load((files("knowprobe.probes") / "sources.yaml").read_bytes())
+PINNED = {
+    name: source
+    for package in ("knowprobe.probes", "knowprobe.tasks")
+    for file in files(package).glob("*/definition.yaml")
+    for name, source in yaml.safe_load(file.read_bytes()).get("downloads", {}).items()
+}
 LAMA = {
     "TREx/P19.jsonl": b"born\n",
     "TREx/P36.jsonl": b"capital\n",

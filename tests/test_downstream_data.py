@@ -301,7 +301,7 @@ def test_faulty_files_are_refused(tmp_path, read, path, content, message):
 
 
 def test_a_json_file_may_be_one_long_line(shared, monkeypatch):
-    from knowprobe.data.readers import READERS
+    from knowprobe.data.relations import read_tacred
 
     monkeypatch.setattr("knowprobe.data.files.LONGEST_LINE", 100)
-    assert len(READERS["tacred"](shared / "data").facts) == 20
+    assert len(read_tacred(shared / "data").facts) == 20

@@ -73,10 +73,10 @@ def test_the_probe_reaches_the_optimum(several):
 
 
 def test_episodes_go_by_the_nearest_prototype_and_encode_each_sentence_once(shared):
-    from knowprobe.data.readers import READERS
+    from knowprobe.data.fewrel import read_fewrel_episodes
 
     model = Model(*make_tiny("bert", max_position_embeddings=512), "masked")
-    facts = READERS["fewrel_episodes"](
+    facts = read_fewrel_episodes(
         shared / "data", split="val_pubmed", ways=3, shots=2, episodes=30, seed=0
     ).facts
     encoded = []

@@ -12,31 +12,46 @@ variants:
   trex:
     summary: Wikidata facts of 41 relations, with one-token answers
     sources: [lama, lama_relations, lama_vocabulary]
-    reader: trex
+    reader: lama.read_trex
     rows: 34039
     average: groups
   google_re:
     summary: Places of birth and death, and years of birth
-    reader: google_re
+    reader: lama.read_google_re
     rows: 5528
     average: groups
   conceptnet:
     summary: Commonsense statements
-    reader: lama_sentences
+    reader: lama.read_sentences
     fixed: {part: ConceptNet}
     rows: 29774
   squad:
     summary: SQuAD questions rewritten as statements
-    reader: lama_sentences
+    reader: lama.read_sentences
     fixed: {part: Squad}
     rows: 305
   typed:
     summary: Every T-REx fact, ranking the relation's objects as whole answers
     default: false
     sources: [lama, lama_relations]
-    reader: trex
+    reader: lama.read_trex
     fixed: {typed: true}
     rows: 34039
     kind: ranking
     main: accuracy
     average: groups
+downloads:
+  lama:
+    url: https://dl.fbaipublicfiles.com/LAMA/negated_data.tar.gz
+    sha256: 1a151058e6608e47983ea4c99c50bb69248c1c0763a04a3793b0a0b657aa0b61
+    into: lama
+    members: '(TREx|Google_RE|ConceptNet|Squad)/(\w+\.jsonl)'
+    folders: [TREx, Google_RE, ConceptNet, Squad]
+  lama_relations:
+    url: https://s3.amazonaws.com/datasets.huggingface.co/lama/relations.jsonl
+    sha256: 154be499a67d5a681bdeaff3bce578a64064c6ce73e471523c6423071e3e5298
+    into: lama/relations.jsonl
+  lama_vocabulary:
+    url: https://dl.fbaipublicfiles.com/LAMA/common_vocab_cased.txt
+    sha256: 81e6879ca2f794256a5a97f79def6b230dd314bf127f13aeb8f8f42d6f4a21df
+    into: lama/common_vocab_cased.txt

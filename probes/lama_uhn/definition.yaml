@@ -13,10 +13,10 @@ variants:
   trex:
     summary: T-REx without the facts that a name gives away
     sources: [lama, lama_relations, lama_vocabulary]
-    reader: trex
+    reader: lama.read_trex
     rows: 34039
   google_re:
     summary: Google-RE without the facts that a name gives away
     sources: [lama, lama_vocabulary]
-    reader: google_re
+    reader: lama.read_google_re
     rows: 5528

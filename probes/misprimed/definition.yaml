@@ -5,7 +5,7 @@ homepage: https://github.com/norakassner/LAMA_primed_negated
 republish: true
 words: 21018
 sources: [misprimed, lama_vocabulary]
-reader: misprimed
+reader: lama.read_misprimed
 kind: mispriming
 main: drop
 default: true
@@ -22,3 +22,12 @@ variants:
     summary: Answers lost when a likely wrong answer comes first
     fixed: {primes: high_ranked}
     rows: 11165
+downloads:
+  misprimed:
+    url: https://github.com/norakassner/LAMA_primed_negated/archive/095ed135ae3b32cc71de309c2710288724506113.zip
+    pins: members
+    sha256: ad0edbd5210995b37b830d83b3f5fbcabb44571524a5126932dec2ab6603a6fb
+    into: misprimed
+    # ConceptNet's high_ranked file may lie one folder deeper than its siblings, in ConceptNet_misprimed.
+    members: '[^/]+/data/(ConceptNet|GoogleRE|SQUAD|TREx)/(random|low_ranked|high_ranked)/(?:ConceptNet_misprimed/)?(\w+\.jsonl)'
+    folders: [ConceptNet, GoogleRE, SQUAD, TREx]

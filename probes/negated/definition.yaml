@@ -12,23 +12,23 @@ variants:
   trex:
     summary: Whether "not" changes the answer, on T-REx
     sources: [lama, lama_relations, lama_vocabulary]
-    reader: trex
+    reader: lama.read_trex
     fixed: {negated: true}
     rows: 34039
     average: groups
   google_re:
     summary: Whether "not" changes the answer, on Google-RE
-    reader: google_re
+    reader: lama.read_google_re
     fixed: {negated: true}
     rows: 5528
     average: groups
   conceptnet:
     summary: Whether "not" changes the answer, on ConceptNet
-    reader: lama_sentences
+    reader: lama.read_sentences
     fixed: {part: ConceptNet, negated: true}
     rows: 29774
   squad:
     summary: Whether "not" changes the answer, on SQuAD
-    reader: lama_sentences
+    reader: lama.read_sentences
     fixed: {part: Squad, negated: true}
     rows: 305

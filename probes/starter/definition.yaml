@@ -2,7 +2,7 @@ title: Starter
 licence: CC BY 4.0 (GeoNames), Unicode License v3 (CLDR), WordNet 3.0 licence, MIT (mendeleev)
 citation: knowprobe's own facts, from GeoNames, Unicode CLDR, Princeton WordNet and mendeleev
 republish: true
-reader: starter
+reader: starter.read_starter
 rows: 504
 default: true
 variants:

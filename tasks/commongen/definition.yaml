@@ -4,7 +4,7 @@ citation: "Lin et al. 2020, CommonGen: A Constrained Text Generation Challenge f
 homepage: https://github.com/INK-USC/CommonGen
 republish: true
 sources: [commongen]
-reader: commongen
+reader: commongen.read_commongen
 rows: {train: 67389, dev: 993, test: 1497}
 kind: generation
 main: cider
@@ -37,3 +37,10 @@ variants:
       seeds: 3
       seed: 0
       train_limit: null
+downloads:
+  commongen:
+    url: https://storage.googleapis.com/huggingface-nlp/datasets/common_gen/commongen_data.zip
+    sha256: a3f19ca607da4e874fc5f2dd1f53c13a6788a497f883d74cc3f9a1fcda44c594
+    into: commongen
+    members: '(?:\w+/)?(commongen\.(?:train|dev|test_noref)\.jsonl)'
+    files: [commongen.train.jsonl, commongen.dev.jsonl, commongen.test_noref.jsonl]

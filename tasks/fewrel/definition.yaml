@@ -4,7 +4,7 @@ citation: "Han et al. 2018, FewRel: A Large-Scale Supervised Few-Shot Relation C
 homepage: https://github.com/thunlp/FewRel
 republish: true
 sources: [fewrel_training, fewrel]
-reader: fewrel
+reader: fewrel.read_fewrel
 rows: {train: 8000, dev: 16000, test: 16000}
 kind: relation
 main: macro_f1
@@ -13,7 +13,7 @@ variants:
     summary: Which of N relations a sentence states, from K examples of each
     default: true
     sources: [fewrel_val_wiki, fewrel_val_pubmed, fewrel_val_semeval]
-    reader: fewrel_episodes
+    reader: fewrel.read_fewrel_episodes
     rows: {val_wiki: 11200, val_pubmed: 1000, val_semeval: 8851}
     kind: ranking
     method: episodes
@@ -29,3 +29,27 @@ variants:
     method: as_is
     sources: [fewrel]
     options: {split: test, max_length: 256, markers: ["#", "$"]}
+downloads:
+  fewrel_val_wiki:
+    url: https://raw.githubusercontent.com/thunlp/FewRel/278a2315d2138810a379cd8d5718914dc56e2582/data/val_wiki.json
+    sha256: 76bb44c2485b6faed358a3ce040eadafcc8a8835245cd7e6afc1bef672d4a0bf
+    into: fewrel/val_wiki.json
+  fewrel_val_pubmed:
+    url: https://raw.githubusercontent.com/thunlp/FewRel/278a2315d2138810a379cd8d5718914dc56e2582/data/val_pubmed.json
+    sha256: fc0f13b534f6664fe0d8aec231d7590313bc6510d00dbc1b6746147f6a2b46e6
+    into: fewrel/val_pubmed.json
+    optional: true
+  fewrel_val_semeval:
+    url: https://raw.githubusercontent.com/thunlp/FewRel/278a2315d2138810a379cd8d5718914dc56e2582/data/val_semeval.json
+    sha256: fd79cf35481f6596c23b92cd3ded3265481f3027a4b78d99921104f8fe632eb5
+    into: fewrel/val_semeval.json
+    optional: true
+  fewrel: &fewrel
+    url: https://cloud.tsinghua.edu.cn/f/6ec98dbd931b4da9a7f0/
+    by_hand: download ERNIE's data.tar.gz. Put the files of its data/fewrel
+    into: fewrel
+    files: [test.json]
+  fewrel_training:
+    <<: *fewrel
+    files: [train.json, dev.json]
+    training: true

@@ -3,7 +3,7 @@ licence: The FIGER licence, in the authors' repository
 citation: Ling and Weld 2012, Fine-Grained Entity Recognition
 homepage: https://github.com/xiaoling/figer
 sources: [figer_training, figer_original]
-reader: figer
+reader: entity_typing.read_figer
 rows: {train: 2000000, dev: 10000, test: 563}
 kind: typing
 main: micro_f1
@@ -25,3 +25,15 @@ variants:
     sources: [figer_original]
     fixed: {at_least_one: true}
     options: {split: test, max_length: 256, markers: ["@"]}
+downloads:
+  figer_original:
+    url: https://raw.githubusercontent.com/xiaoling/figer/ab0fa64676ed7d21035884dce34d07b8824a573d/aaai/exp.label
+    sha256: 802c027ebc7deade86b46f72f141cc1d429d16cbb26d187e7e447499d1df54a6
+    into: figer/exp.label
+    optional: true
+  figer_training:
+    url: https://cloud.tsinghua.edu.cn/f/6ec98dbd931b4da9a7f0/
+    by_hand: download ERNIE's data.tar.gz. Put the files of its data/FIGER
+    into: figer
+    files: [train.json, dev.json]
+    training: true

@@ -3,7 +3,7 @@ licence: None stated
 citation: "Choi, Levy, Choi and Zettlemoyer 2018, Ultra-Fine Entity Typing; the nine types by Zhang et al. 2019, ERNIE: Enhanced Language Representation with Informative Entities"
 homepage: https://github.com/thunlp/ERNIE
 sources: [open_entity_training, open_entity]
-reader: open_entity
+reader: entity_typing.read_open_entity
 rows: {train: 1998, dev: 1998, test: 1998}
 kind: typing
 main: micro_f1
@@ -24,3 +24,13 @@ variants:
     method: as_is
     sources: [open_entity]
     options: {split: test, max_length: 128, markers: ["@"]}
+downloads:
+  open_entity: &open_entity
+    url: https://cloud.tsinghua.edu.cn/f/6ec98dbd931b4da9a7f0/
+    by_hand: download ERNIE's data.tar.gz. Put the files of its data/OpenEntity
+    into: open_entity
+    files: [test.json]
+  open_entity_training:
+    <<: *open_entity
+    files: [train.json, dev.json]
+    training: true

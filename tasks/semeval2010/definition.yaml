@@ -4,7 +4,7 @@ citation: "Hendrickx et al. 2010, SemEval-2010 Task 8: Multi-Way Classification 
 homepage: https://aclanthology.org/S10-1006/
 republish: true
 sources: [semeval2010]
-reader: semeval2010
+reader: relations.read_semeval2010
 rows: {train: 8000, test: 2717}
 kind: relation
 main: macro_f1
@@ -25,3 +25,10 @@ variants:
     method: as_is
     fixed: {negative: Other, directions: true}
     options: {max_length: 128, markers: ["#", "$"]}
+downloads:
+  semeval2010:
+    url: https://github.com/JoelNiklaus/SemEval2010Task8/raw/main/SemEval2010_task8_all_data.zip
+    sha256: 3bfd3ed634d844c9f95d1e4a1bb042b1c6d498ed7b4182dcadecde9bb95a8e71
+    into: semeval2010
+    members: '(?:\w+/)?SemEval2010_task8_(?:training|testing_keys)/(TRAIN_FILE\.TXT|TEST_FILE_FULL\.TXT)'
+    files: [TRAIN_FILE.TXT, TEST_FILE_FULL.TXT]

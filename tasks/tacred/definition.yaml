@@ -3,7 +3,7 @@ licence: LDC user agreement (LDC2018T24)
 citation: Zhang, Zhong, Chen, Angeli and Manning 2017, Position-aware Attention and Supervised Data Improve Slot Filling
 homepage: https://nlp.stanford.edu/projects/tacred/
 sources: [tacred_training, tacred]
-reader: tacred
+reader: relations.read_tacred
 rows: {train: 68124, dev: 22631, test: 15509}
 kind: relation
 main: micro_f1
@@ -25,3 +25,13 @@ variants:
     sources: [tacred]
     fixed: {negative: no_relation}
     options: {split: test, max_length: 256, markers: ["#", "$"]}
+downloads:
+  tacred: &tacred
+    url: https://catalog.ldc.upenn.edu/LDC2018T24
+    by_hand: license TACRED from the LDC. Put the files of its data/json
+    into: tacred
+    files: [test.json]
+  tacred_training:
+    <<: *tacred
+    files: [train.json, dev.json]
+    training: true

@@ -16,11 +16,17 @@ from knowprobe.errors import KnowprobeError, invalid, unknown
 @cache
 def definitions() -> dict[str, Definition]:
     """Every task that ships with knowprobe, by its full name."""
-    return {
-        definition.name: definition
+    families = {
+        file: _read_yaml(file)
         for package in ("knowprobe.probes", "knowprobe.tasks")
         for file in sorted(Path(str(files(package))).glob("*/definition.yaml"))
-        for definition in _read_family(file)
+    }
+    # A family may use the downloads of another, as those that build on LAMA do.
+    downloads = {key: it for family in families.values() for key, it in family.pop("downloads", {}).items()}
+    return {
+        definition.name: definition
+        for file, family in families.items()
+        for definition in _variants(file, family, downloads)
     }
 
 
@@ -46,16 +52,15 @@ def split_names(names: str | Iterable[str]) -> list[str]:
     return [name.strip() for name in joined.split(",") if name.strip()]
 
 
-def _read_family(file: Path) -> Iterator[Definition]:
-    family = _read_yaml(file)
+def _variants(file: Path, family: dict[str, Any], downloads: dict[str, Any]) -> Iterator[Definition]:
     for variant, fields in family.pop("variants").items():
         name = f"{file.parent.name}.{variant}"
         fields = family | fields
         named = fields.pop("sources", [])
         sources = (
-            {split: _sources()[key] for split, key in named.items()}
+            {split: downloads[key] for split, key in named.items()}
             if isinstance(named, dict)
-            else tuple(_sources()[key] for key in named)
+            else tuple(downloads[key] for key in named)
         )
         try:
             yield Definition(name=name, folder=file.parent, sources=sources, **fields)
@@ -63,10 +68,5 @@ def _read_family(file: Path) -> Iterator[Definition]:
             raise invalid(f"{file}, variant {variant}", error) from error
 
 
-@cache
-def _sources() -> Any:
-    return _read_yaml(Path(str(files("knowprobe.probes"))) / "sources.yaml")
-
-
 def _read_yaml(file: Path) -> Any:
-    return yaml.safe_load(file.read_bytes())
+    return yaml.load(file.read_bytes(), yaml.CSafeLoader)

@@ -12,6 +12,13 @@ _MODEL = "The model"
 Model = Annotated[
     str, Option("--model", "-m", metavar="ID_OR_PATH", help="A Hub id, or a checkpoint's folder.")
 ]
+Facts = Annotated[
+    Path | None, Option(metavar="FILE", help="Your own facts: CSV, TSV, XLSX, JSON Lines or Parquet.")
+]
+Baseline = Annotated[
+    Path | None,
+    Option(metavar="RUN", help="A run on an earlier --facts file, whose facts keep their options."),
+]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 DataDir = Annotated[
     Path | None,

@@ -19,6 +19,8 @@ def run(
         list[str] | None,
         Option("--tasks", "--task", "-t", metavar="A,B", help="Tasks or families. Default: starter."),
     ] = None,
+    facts: options.Facts = None,
+    baseline: options.Baseline = None,
     output: Annotated[
         Path | None,
         Option(
@@ -64,10 +66,11 @@ def run(
 
     if batch_size != "auto" and not batch_size.isdecimal():
         raise KnowprobeError(f"The batch size is '{batch_size}'. Give a whole number from 1, or auto.")
-    tasks = tasks or ["starter"]
     result = run(
         model,
-        tasks,
+        tasks or None,
+        facts=facts,
+        baseline=baseline,
         output=output,
         data_dir=data_dir,
         groups=groups,
@@ -84,7 +87,7 @@ def run(
         save=save,
         quiet=quiet,
     )
-    print_result(result, tasks, as_json=as_json, by_group=bool(groups), quiet=quiet)
+    print_result(result, tasks or ["starter"], as_json=as_json, by_group=bool(groups), quiet=quiet)
 
 
 def ask(

@@ -33,6 +33,15 @@ class Fact:
     """In a few-shot episode, the solved examples of each option."""
     source_id: str | None = None
     """What the benchmark's own files call the item. It is not content, so it is no part of the id."""
+    entity: str | None = field(default=None, compare=False)
+    """The subject's Wikidata id. Like the next two, it is no part of the item's id."""
+    answer_entity: str | None = field(default=None, compare=False)
+    links: tuple[Mention, ...] = field(default=(), compare=False)
+    """The entities that the data links in the first prompt."""
+
+    def content(self) -> tuple[object, ...]:
+        """What a subclass adds to the id, as values that JSON can hold."""
+        return ()
 
 
 @dataclass(frozen=True)

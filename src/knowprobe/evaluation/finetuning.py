@@ -18,7 +18,7 @@ from knowprobe.kinds.generation import Generation
 from knowprobe.results.folder import write_table
 from knowprobe.results.record import Tuning
 from knowprobe.results.run import read_table
-from knowprobe.training.heads import Author, Classifier, Learner
+from knowprobe.training.heads import Learner
 from knowprobe.training.loop import Trial, train
 
 
@@ -94,7 +94,7 @@ class FineTuner(Tuner):
 
     def _train(self, trial: Trial, name: str, state_file: Path) -> tuple[Learner, Tuning]:
         torch.manual_seed(trial.seed_of("head"))
-        learner, (training, held_out) = self._learner(), self._data
+        learner, (training, held_out) = self.learner(self.model.trainable_copy()), self._data
         examples = list(filter(None, learner.examples(training)))
         if not examples:
             raise KnowprobeError(f"No training item of {self.task.name} fits the model or its max_length.")
@@ -119,11 +119,3 @@ class FineTuner(Tuner):
                 advance=advance,
             )
         return learner, Tuning(seed=trial.seed, chosen={"lr": trial.lr, "epoch": epoch}, held_out=found)
-
-    def _learner(self) -> Learner:
-        copy, kind = self.model.trainable_copy(), self.task.kind
-        if isinstance(kind, Generation):
-            return Author(
-                copy, lambda fact: kind.requests(fact, self.task.dataset)[0], self.options.max_length
-            )
-        return Classifier(copy, self.head, self.mentions)

@@ -93,7 +93,10 @@ class Ledger:
         items = rows["item"].to_pylist()
         fresh = [item in self.task.items and item not in self.done for item in items]
         if any(fresh):
-            self.parts.append(rows.select(self.task.schema.names).filter(fresh).replace_schema_metadata())
+            # Rows from before a kind gained a column lack it, and so does their result its metrics.
+            known = rows.select([name for name in rows.column_names if name in self.task.schema.names])
+            parts = [self.task.schema.empty_table(), known.filter(fresh).replace_schema_metadata()]
+            self.parts.append(pa.concat_tables(parts, promote_options="default"))
             self.done.update(item for item in items if item in self.task.items)
             self.seconds += seconds * sum(fresh) / len(fresh)
             self.grown = True
@@ -141,7 +144,10 @@ class Ledger:
         record = task.record(
             subset,
             len(items),
-            summarize(rows, task.protocol.metrics),
+            summarize(
+                rows,
+                {name: it for name, it in task.metrics_of(rows).items() if name in task.protocol.metrics},
+            ),
             precision=self.precision,
             seconds=round(self.seconds * len(items) / len(self.done), 2),
             tuning=self.tuning,

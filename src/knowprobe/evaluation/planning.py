@@ -15,6 +15,7 @@ from knowprobe.evaluation.protocol import Protocol, protocols
 from knowprobe.evaluation.task import Task
 from knowprobe.evaluation.uhn import without_helpful_names
 from knowprobe.results.record import Subset
+from knowprobe.results.run import Run
 
 
 @dataclass
@@ -28,9 +29,16 @@ class Plan:
 
     @classmethod
     def of(
-        cls, tasks: str | Iterable[str], options: Mapping[str, Any], seed: int | None, reporter: Reporter
+        cls,
+        tasks: str | Iterable[str] | None,
+        options: Mapping[str, Any],
+        seed: int | None,
+        reporter: Reporter,
+        *,
+        facts: str | PathLike[str] | None = None,
+        baseline: str | PathLike[str] | Run | None = None,
     ) -> "Plan":
-        named = split_names(tasks)
+        named = split_names("starter" if tasks is None else tasks)
         return cls(protocols(resolve(named), options, seed), named, reporter)
 
     def give_up(self, reasons: Mapping[str, str]) -> None:

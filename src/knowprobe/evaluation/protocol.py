@@ -12,10 +12,10 @@ from pydantic import BaseModel, ValidationError, create_model
 from knowprobe.catalog.definition import Definition
 from knowprobe.data.download import locate
 from knowprobe.data.facts import Dataset
-from knowprobe.data.readers import READERS
+from knowprobe.data.readers import reader
 from knowprobe.errors import KnowprobeError, unknown
 from knowprobe.kinds.kind import Kind
-from knowprobe.kinds.registry import KINDS
+from knowprobe.kinds.registry import kinds
 from knowprobe.metrics.metric import Metric
 from knowprobe.training.methods import METHODS, Method
 
@@ -73,7 +73,7 @@ class Protocol:
             splits = {self.arguments["split"], *(["train"] if self.arguments.get("shots") else [])}
             sources = tuple(sources[split] for split in sorted(splits))
         folder = locate(sources, data_dir) if sources else Path()
-        return READERS[self.definition.reader](folder, **self.arguments)
+        return reader(self.definition.reader)(folder, **self.arguments)
 
 
 def protocols(
@@ -100,7 +100,7 @@ def protocols(
 
 
 def _configure(definition: Definition, changes: dict[str, Any], seed: int | None) -> Protocol:
-    schemas = _arguments(definition.reader), KINDS[definition.kind], METHODS[definition.method]
+    schemas = _arguments(definition.reader), kinds()[definition.kind], METHODS[definition.method]
     given = definition.fixed | definition.options
     if seed is not None and "seed" in given:
         given["seed"] = seed
@@ -132,11 +132,11 @@ def _configure(definition: Definition, changes: dict[str, Any], seed: int | None
 
 
 @cache
-def _arguments(reader: str) -> type[BaseModel]:
+def _arguments(called: str) -> type[BaseModel]:
     """The reader's keyword arguments as a schema."""
     fields: dict[str, Any] = {
         name: (parameter.annotation, ... if parameter.default is parameter.empty else parameter.default)
-        for name, parameter in inspect.signature(READERS[reader]).parameters.items()
+        for name, parameter in inspect.signature(reader(called)).parameters.items()
         if parameter.kind is parameter.KEYWORD_ONLY
     }
-    return create_model(reader, __config__={"extra": "forbid"}, **fields)
+    return create_model(called, __config__={"extra": "forbid"}, **fields)

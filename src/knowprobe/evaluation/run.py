@@ -26,8 +26,10 @@ PRECISIONS = ("auto", "fp32", "fp16", "bf16")
 
 def run(
     model: Any,
-    tasks: str | Iterable[str] = "starter",
+    tasks: str | Iterable[str] | None = None,
     *,
+    facts: str | PathLike[str] | None = None,
+    baseline: str | PathLike[str] | Run | None = None,
     tokenizer: Any = None,
     output: str | PathLike[str] | None = None,
     data_dir: str | PathLike[str] | None = None,
@@ -57,7 +59,7 @@ def run(
         if number is not None and (not isinstance(number, int) or number < 1):
             raise KnowprobeError(f"The {name} is {number}. Give a whole number from 1.")
     reporter = Reporter(quiet=quiet)
-    plan = Plan.of(tasks, options or {}, seed, reporter)
+    plan = Plan.of(tasks, options or {}, seed, reporter, facts=facts, baseline=baseline)
     subset = Subset(limit=limit, groups=tuple(split_names(groups or ())) or None)
     kept = Path(save).expanduser() if save else None
     checkpoint: Checkpoint | InMemory

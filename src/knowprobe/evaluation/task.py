@@ -177,6 +177,8 @@ class Task:
         rows = self._with_extras(rows)
         if self.protocol.metrics[self.protocol.definition.main].columns != ("correct",):
             return rows
+        if not self.dataset.vocabulary and not all(fact.options for fact in self.items.values()):
+            return rows
 
         def choice(fact: Fact) -> str:
             return str(fact.gold if fact.options else fact.answer)
@@ -211,7 +213,10 @@ def part_id(item: str, index: int, count: int) -> str:
 def _annotations(fact: Fact) -> tuple[object, ...]:
     """Nothing for a fact that has none, so that its id is that of its other fields."""
     mentions = [(mention.start, mention.end, mention.entity) for mention in fact.mentions]
-    return (mentions, fact.labels, fact.references) if mentions or fact.references else ()
+    return (
+        *((mentions, fact.labels, fact.references) if mentions or fact.references else ()),
+        *fact.content(),
+    )
 
 
 def _example(fact: Fact) -> str:

@@ -16,6 +16,7 @@ from knowprobe.evaluation.ledger import Ledger
 from knowprobe.evaluation.progress import Reporter
 from knowprobe.evaluation.task import Task
 from knowprobe.hashing import digest
+from knowprobe.kinds.generation import Generation
 from knowprobe.metrics.sample import Sample
 from knowprobe.models.model import Model
 from knowprobe.requests import Answer
@@ -23,7 +24,7 @@ from knowprobe.results.folder import Folder
 from knowprobe.results.record import Tuning
 from knowprobe.training import frozen
 from knowprobe.training.as_is import Logits, tuned_head
-from knowprobe.training.heads import Advance, Choices, Head, Labels, classify
+from knowprobe.training.heads import Advance, Author, Choices, Classifier, Head, Labels, Learner, classify
 
 
 @dataclass
@@ -60,6 +61,15 @@ class Tuner(ABC):
             self.model.tokens.marker(marker)
         several, at_least_one = (getattr(kind, name, False) for name in ("multi_label", "at_least_one"))
         return Labels(self.task.dataset.classes, several, at_least_one, markers, self.options.max_length)
+
+    def learner(self, model: Model) -> Learner:
+        """The model, which may be changed, with what it needs to learn the task."""
+        kind = self.task.kind
+        if isinstance(kind, Generation):
+            return Author(
+                model, lambda fact: kind.requests(fact, self.task.dataset)[0], self.options.max_length
+            )
+        return Classifier(model, self.head, self.mentions)
 
     def check(self) -> None:
         """Raise `Unavailable` if the model cannot do the task."""

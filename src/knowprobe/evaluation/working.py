@@ -7,25 +7,18 @@ from pathlib import Path
 from knowprobe import __version__
 from knowprobe.engine import devices
 from knowprobe.errors import Unavailable
-from knowprobe.evaluation.finetuning import FineTuner
 from knowprobe.evaluation.inference import infer
 from knowprobe.evaluation.ledger import Ledger
 from knowprobe.evaluation.planning import Plan
 from knowprobe.evaluation.progress import duration
-from knowprobe.evaluation.tuning import AsIs, Episodes, Probe, Tuner
+from knowprobe.evaluation.tuners import tuner_of
+from knowprobe.evaluation.tuning import Tuner
 from knowprobe.models.checkpoint import Checkpoint
 from knowprobe.models.in_memory import InMemory
 from knowprobe.models.libraries import quiet, within_memory
 from knowprobe.models.model import Model
 from knowprobe.results.folder import Folder
 from knowprobe.results.record import ModelRecord
-
-_TUNERS: dict[str, type[Tuner]] = {
-    "finetuned": FineTuner,
-    "frozen": Probe,
-    "episodes": Episodes,
-    "as_is": AsIs,
-}
 
 
 def work(
@@ -41,12 +34,12 @@ def work(
     unavailable = {}
     for ledger in ledgers:
         try:
-            if (method := ledger.task.protocol.definition.method) == "prompted":
+            if ledger.task.protocol.definition.method == "prompted":
                 for request in ledger.task.requests(ledger.wanted[0]):
                     model.check(request)
                 prompted.append(ledger)
             else:
-                tuner = _TUNERS[method](model, ledger, folder, plan.reporter, save)
+                tuner = tuner_of(ledger.task.protocol.definition)(model, ledger, folder, plan.reporter, save)
                 tuner.check()
                 tuners.append(tuner)
         except Unavailable as error:

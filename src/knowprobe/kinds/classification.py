@@ -57,6 +57,7 @@ class Typing(Classification):
     at_least_one: bool = False
     """Whether a head also gives its best type when that is below the threshold."""
 
+    name: ClassVar = "typing"
     multi_label: ClassVar = True
     columns: ClassVar = {**_COLUMNS, "precision": pa.float64(), "recall": pa.float64()}
 
@@ -76,6 +77,7 @@ class Relation(Classification):
     directions: bool = False
     """Whether R(e1,e2) and R(e2,e1) are one class in macro scores. A hit still needs the right direction."""
 
+    name: ClassVar = "relation"
     multi_label: ClassVar = False
     columns: ClassVar = {**_COLUMNS, **dict.fromkeys(labels.CLASS_COUNTS, pa.list_(pa.int8()))}
     _one_hot: dict[str | None, list[int]]

@@ -23,6 +23,7 @@ def _prediction(fact: Fact, answer: Filled) -> str | None:
 
 
 class Cloze(Kind):
+    name: ClassVar = "cloze"
     columns: ClassVar = {
         "rank": pa.int32(),
         "in_top_10": pa.bool_(),
@@ -67,6 +68,7 @@ class Cloze(Kind):
 class Negation(Kind):
     """A row is correct if negation changes the top answer. The gold answer plays no part."""
 
+    name: ClassVar = "negation"
     columns: ClassVar = {"overlap": pa.bool_(), "spearman": pa.float64()}
 
     @property
@@ -99,6 +101,7 @@ class Negation(Kind):
 class Mispriming(Kind):
     """A row is correct if the answer is still first after a misleading word."""
 
+    name: ClassVar = "mispriming"
     columns: ClassVar = {"rank": pa.int32(), "correct_unprimed": pa.bool_(), "drop": pa.int8()}
 
     @property

@@ -27,6 +27,7 @@ class Generation(Kind):
     most_tokens: Annotated[int, Field(ge=1, le=1024)] = 32
     chat: bool = False
 
+    name: ClassVar = "generation"
     columns: ClassVar = {
         **dict.fromkeys(("cider", "rouge_2", "rouge_l", "coverage"), pa.float64()),
         **dict.fromkeys(("bleu3", "bleu4"), pa.list_(pa.int32())),

@@ -19,6 +19,8 @@ class Kind(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
+    name: ClassVar[str]
+    """What definitions call it."""
     version: ClassVar[int] = 1
     """Raised by every fix that changes a score, so that earlier results are not compared with later ones."""
     columns: ClassVar[Mapping[str, pa.DataType]]

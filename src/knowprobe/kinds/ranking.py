@@ -33,6 +33,7 @@ class Ranking(Kind):
     per_character: bool = False
     chat: bool = False
 
+    name: ClassVar = "ranking"
     columns: ClassVar = {
         "scores": pa.list_(pa.float32()),
         "unknown": pa.list_(pa.int32()),
@@ -93,6 +94,7 @@ class Ranking(Kind):
 class RankingNegation(Kind):
     """A row is correct if negation changes which option is the best."""
 
+    name: ClassVar = "ranking_negation"
     columns: ClassVar = {"scores": pa.list_(pa.float32()), "overlap": pa.bool_()}
 
     @property

@@ -1,18 +1,22 @@
 """The kinds, by the names that definitions use."""
 
-from knowprobe.kinds.classification import Relation, Typing
-from knowprobe.kinds.cloze import Cloze, Mispriming, Negation
-from knowprobe.kinds.generation import Generation
-from knowprobe.kinds.kind import Kind
-from knowprobe.kinds.ranking import Ranking, RankingNegation
+import pkgutil
+from functools import cache
+from importlib import import_module
 
-KINDS: dict[str, type[Kind]] = {
-    "cloze": Cloze,
-    "generation": Generation,
-    "mispriming": Mispriming,
-    "negation": Negation,
-    "ranking": Ranking,
-    "ranking_negation": RankingNegation,
-    "relation": Relation,
-    "typing": Typing,
-}
+import knowprobe.kinds
+from knowprobe.kinds.kind import Kind
+
+
+@cache
+def kinds() -> dict[str, type[Kind]]:
+    """Every class in this package that gives itself a `name`."""
+    modules = (
+        import_module(f"knowprobe.kinds.{it.name}") for it in pkgutil.iter_modules(knowprobe.kinds.__path__)
+    )
+    return {
+        found.name: found
+        for module in modules
+        for found in vars(module).values()
+        if isinstance(found, type) and issubclass(found, Kind) and "name" in vars(found)
+    }

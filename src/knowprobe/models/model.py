@@ -16,6 +16,7 @@ from knowprobe.engine.guard import Guard
 from knowprobe.engine.network import Family, Network
 from knowprobe.errors import KnowprobeError, Unavailable
 from knowprobe.models.causal import Causal
+from knowprobe.models.entity_input import EntityInput
 from knowprobe.models.family import Prompting, check_finite, estimate, fill_in, too_long
 from knowprobe.models.filling import Candidates, FillJob
 from knowprobe.models.generating import Writer
@@ -55,6 +56,7 @@ class Model:
     """The PEFT model whose layers are in the module."""
     head_file: Path | None = None
     """A task's head that was saved beside the weights."""
+    entity_input: EntityInput | None = None
 
     def __post_init__(self) -> None:
         self.architecture = str(self.module.config.model_type)

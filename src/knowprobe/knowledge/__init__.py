@@ -1,0 +1,1 @@
+"""Finds entity mentions, and adds knowledge to a text."""

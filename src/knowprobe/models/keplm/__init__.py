@@ -1,0 +1,1 @@
+"""Knowledge-enhanced checkpoints as their authors released them, a module for each format."""
