@@ -76,6 +76,19 @@ class Tuning(_Record):
     """The main metric on that data, if there was any."""
 
 
+class Knowledge(_Record):
+    """What reached the model of the entities or the added knowledge, over the scored items."""
+
+    mentions: int
+    linked: int
+    """The mentions that were given an entity, or knowledge."""
+    with_answer: int | None = None
+    """The items whose added text contains the answer. None if no text is added."""
+    score_with_answer: float | None = None
+    """The main metric on those items."""
+    score_without_answer: float | None = None
+
+
 class TaskRecord(_Record):
     signature: str
     """A hash of the protocol and of every item in the data, whether or not it was asked."""
@@ -112,6 +125,7 @@ class TaskRecord(_Record):
     """For each group, `scored` and the value of every metric."""
     group_labels: dict[str, str] = {}
     tuning: tuple[Tuning, ...] = ()
+    knowledge: Knowledge | None = None
 
 
 class ModelRecord(_Record):
@@ -123,6 +137,11 @@ class ModelRecord(_Record):
     revision: str | None = None
     """The commit, for a model from the Hub."""
     quantization: str | None = None
+    series: str | None = None
+    """The training run that this is a checkpoint of."""
+    step: int | None = None
+    flags: tuple[str, ...] = ()
+    """What a command needs besides `--model` to make this model, such as `--inject text`."""
 
 
 class RunRecord(_Record):
