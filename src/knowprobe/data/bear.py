@@ -7,6 +7,7 @@ from pydantic import Field, RootModel, model_validator
 
 from knowprobe.data.facts import Dataset, Fact, prompt_from
 from knowprobe.data.files import Row, read_json, read_jsonl
+from knowprobe.data.wikidata import agreed_ids
 from knowprobe.errors import KnowprobeError
 
 
@@ -27,6 +28,7 @@ class _Relations(RootModel[dict[Annotated[str, Field(pattern=r"^\w+$")], _Relati
 
 
 class _Triple(Row):
+    sub_id: str | None = None
     sub_label: str
     obj_id: str
     obj_label: str
@@ -46,13 +48,22 @@ def read_bear(folder: Path, *, part: str) -> Dataset:
             for row in rows:
                 answers.setdefault(row.obj_id, row.obj_label)
         options, place = tuple(answers.values()), {entity: index for index, entity in enumerate(answers)}
+        subject_ids = agreed_ids(((row.sub_label, row.obj_id), row.sub_id) for row in rows)
+        answer_ids = agreed_ids((entity, entity) for entity in answers)
         for row in rows:
             if row.obj_id not in place:
                 raise KnowprobeError(f"{file}: the object {row.obj_id} is not among the relation's options.")
             prompts = tuple(prompt_from(template, row.sub_label) for template in relation.templates)
             facts.append(
                 Fact(
-                    name, row.sub_label, answers[row.obj_id], prompts, options=options, gold=place[row.obj_id]
+                    name,
+                    row.sub_label,
+                    answers[row.obj_id],
+                    prompts,
+                    options=options,
+                    gold=place[row.obj_id],
+                    entity=subject_ids[row.sub_label, row.obj_id],
+                    answer_entity=answer_ids[row.obj_id],
                 )
             )
         labels[name] = relation.templates[0]

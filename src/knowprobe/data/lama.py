@@ -6,10 +6,11 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-from pydantic import Field
+from pydantic import AliasChoices, Field
 
 from knowprobe.data.facts import Dataset, Fact, prompt_from
 from knowprobe.data.files import Row, read_jsonl, read_lines
+from knowprobe.data.wikidata import agreed_ids
 from knowprobe.requests import BLANK, Vocabulary
 
 # The release gives the first two the negations of other relations, and the third may lack its "not".
@@ -48,6 +49,8 @@ class _Labelled(_Triple):
 
     sub_label: str = Field(pattern=r"\S")
     obj_label: str = Field(pattern=r"\S")
+    sub_uri: str | None = Field(None, validation_alias=AliasChoices("sub_uri", "sub_w"))
+    obj_uri: str | None = Field(None, validation_alias=AliasChoices("obj_uri", "obj_w"))
 
 
 class _Sentence(_Triple):
@@ -115,7 +118,9 @@ def _read_triples(
             continue
         rows = read_jsonl(file, _Labelled)
         count += len(rows)
-        pairs = dict.fromkeys(pair for row in rows if (pair := _usable(row, words)))
+        usable = [(pair, row) for row in rows if (pair := _usable(row, words))]
+        pairs = agreed_ids((pair, row.sub_uri) for pair, row in usable)
+        answer_ids = agreed_ids((pair, row.obj_uri) for pair, row in usable)
         objects = defaultdict(list)
         for subject, answer in pairs:
             objects[subject].append(answer)
@@ -131,8 +136,10 @@ def _read_triples(
                 options=options,
                 gold=place.get(answer),
                 also_true=tuple(sorted(other for other in objects[subject] if other != answer)),
+                entity=entity,
+                answer_entity=answer_ids[subject, answer],
             )
-            for subject, answer in pairs
+            for (subject, answer), entity in pairs.items()
         ]
     return Dataset(facts, count, vocabulary)
 
