@@ -1,21 +1,165 @@
 """The entities that a model or a table of vectors knows, by id and by name."""
 
-from collections.abc import Sequence
-from typing import Protocol
+import re
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from hashlib import blake2b
+from pathlib import Path
+from typing import ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from knowprobe.knowledge.stored import converted, mapped
 
 # Each entity that a name may stand for, as (row, prior), the likeliest first.
 Candidates = tuple[tuple[int, float], ...]
+Pairs = Iterable[tuple[str, int]]
+
+# Nearly each of these is the title of some song or film.
+_FUNCTION_WORDS = """
+    a about above after again against all also although am among an and another any are as at be because been
+    before being below between both but by can could did do does doing down during each either every few for
+    from had has have having he her here hers herself him himself his how however i if in into is it its
+    itself just many may me might more most much must my myself neither no nor not now of off on once only
+    onto or other our ours out over own same several shall she should since so some such than that the their
+    theirs them themselves then there these they this those though through to too toward under until up upon
+    us very via was we were what when where whether which while who whom whose why will with within without
+    would yet you your yours 's
+"""
+STOP_WORDS = frozenset(_FUNCTION_WORDS.split())
+_QUALIFIED = re.compile(r"(.+) \(([^()]+)\)")
 
 
-class Entities(Protocol):
-    rows: Sequence[int]
-    """Those of real entities, without rows such as padding or a mask."""
-    has_ids: bool
-    """Whether it knows entities by their Wikidata ids."""
-    overlapping: bool
+def _hash(key: str) -> bytes:
+    return blake2b(key.encode(errors="surrogatepass"), digest_size=8).digest()
+
+
+@dataclass(frozen=True, eq=False)
+class Index:
+    """From texts to weighted rows. It keeps sorted 64-bit hashes, so a look-up reads only a few pages."""
+
+    hashes: NDArray[np.uint64]
+    rows: NDArray[np.int32]
+    weights: NDArray[np.float32]
+
+    @classmethod
+    def of(cls, entries: Iterable[tuple[str, int, float]]) -> Self:
+        digests, rows, weights = bytearray(), array("i"), array("f")
+        for key, row, weight in entries:
+            digests += _hash(key)
+            rows.append(row)
+            weights.append(weight)
+        hashes = np.frombuffer(digests, "<u8")
+        order = np.argsort(hashes, kind="stable")
+        return cls(hashes[order], np.array(rows, np.int32)[order], np.array(weights, np.float32)[order])
+
+    def save(self, folder: Path, name: str) -> None:
+        for part, values in vars(self).items():
+            np.save(folder / f"{name}.{part}.npy", values)
+
+    @classmethod
+    def open(cls, folder: Path, name: str) -> Self:
+        return cls(*(mapped(folder / f"{name}.{part}.npy") for part in ("hashes", "rows", "weights")))
+
+    def find(self, keys: Iterable[str]) -> list[Candidates]:
+        """Each key's entries, in the order in which they were given."""
+        wanted = np.frombuffer(b"".join(map(_hash, keys)), "<u8")
+        starts, stops = self.hashes.searchsorted(wanted), self.hashes.searchsorted(wanted, "right")
+        return [
+            tuple(zip(self.rows[start:stop].tolist(), self.weights[start:stop].tolist(), strict=True))
+            if stop > start
+            else ()
+            for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class Entities:
+    by_name: Index
+    by_id: Index
+    real: NDArray[np.int32]
+
+    overlapping: ClassVar[bool] = False
     """Whether the model takes every candidate mention and chooses among them itself."""
 
-    def with_id(self, key: str) -> int | None: ...
+    @classmethod
+    def of(cls, names: Mapping[str, int], ids: Mapping[str, int]) -> Self:
+        """From titles and Wikidata ids, each to its row."""
+        return cls.from_pairs(names.items(), ids.items())
+
+    @classmethod
+    def from_pairs(cls, names: Pairs, ids: Pairs) -> Self:
+        by_name = Index.of(entry for name, row in names for entry in _spellings(name, row))
+        by_id = Index.of((key, row, 1.0) for key, row in ids)
+        return cls(by_name, by_id, np.union1d(by_name.rows, by_id.rows))
+
+    @classmethod
+    def cached(cls, kind: str, files: Sequence[Path], read: Callable[[], "Entities"]) -> Self:
+        """What `read` makes of these files. It is called only once for them."""
+        return cls.open(converted(kind, files, lambda folder: read().save(folder)))
+
+    def save(self, folder: Path) -> None:
+        self.by_name.save(folder, "names")
+        self.by_id.save(folder, "ids")
+        np.save(folder / "rows.npy", self.real)
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        return cls(Index.open(folder, "names"), Index.open(folder, "ids"), mapped(folder / "rows.npy"))
+
+    @property
+    def rows(self) -> Sequence[int]:
+        """Those of real entities, without rows such as padding or a mask."""
+        return self.real.data
+
+    @property
+    def has_ids(self) -> bool:
+        """Whether it knows entities by their Wikidata ids."""
+        return len(self.by_id.rows) > 0
+
+    def with_id(self, key: str) -> int | None:
+        (found,) = self.by_id.find([key])
+        return found[0][0] if found else None
 
     def named(self, names: Sequence[str]) -> list[Candidates]:
-        """For each name as a text spells it, its candidates, if any."""
+        """For each name as a text spells it, its candidates, if any. All the names are of ONE text.
+
+        A title wins over one with a qualifier, as in "Mercury (planet)", and the text's own letter case over
+        another. Equal candidates give none. In a text that has capitals, "born" is not the title "Born".
+        """
+        names = [_plain(name) for name in names]
+        uncased = all(name == name.lower() for name in names)
+        exact = self.by_name.find(f"={name}" for name in names)
+        folded = self.by_name.find(f"~{name.casefold()}" for name in names)
+        return [
+            _only(same or (alike if uncased or name != name.lower() else ()))
+            if alike and not _is_filler(name)
+            else ()
+            for name, same, alike in zip(names, exact, folded, strict=True)
+        ]
+
+
+def _plain(name: str) -> str:
+    return " ".join(name.replace("_", " ").split())
+
+
+def _spellings(name: str, row: int) -> Iterator[tuple[str, int, float]]:
+    forms = [(name := _plain(name), 1.0)]
+    if name.endswith(")") and (match := _QUALIFIED.fullmatch(name)) and match[2] != "disambiguation":
+        forms.append((match[1], 0.5))
+    for form, weight in forms:
+        yield f"={form}", row, weight
+        yield f"~{form.casefold()}", row, weight
+
+
+def _is_filler(name: str) -> bool:
+    is_acronym = name.isupper() and len(name) > 1
+    return not is_acronym and STOP_WORDS.issuperset(name.lower().split())
+
+
+def _only(found: Candidates) -> Candidates:
+    best = max((weight for _, weight in found), default=0)
+    rows = {row for row, weight in found if weight == best}
+    return ((rows.pop(), 1.0),) if len(rows) == 1 else ()
