@@ -53,13 +53,14 @@ def read_figer(folder: Path, *, split: Literal["test", "dev"] = "test", training
 def _read_ernie(file: Path) -> list[Fact]:
     facts = []
     for number, row in enumerate(read_json(file, _File).root, start=1):
-        links = (
-            entity
+        links = [
+            Mention(start, end, wikidata(entity))
             for entity, start, end, confidence in row.ents
-            if (start, end) == (row.start, row.end) and confidence > _LEAST_CONFIDENCE
-        )
-        mention = Mention(row.start, row.end, wikidata(next(links, None)))
-        facts.append(labelled(f"{file}, row {number}", row.sent, [mention], row.labels))
+            if confidence > _LEAST_CONFIDENCE
+        ]
+        own = (link for link in links if (link.start, link.end) == (row.start, row.end))
+        mention = next(own, Mention(row.start, row.end))
+        facts.append(labelled(f"{file}, row {number}", row.sent, [mention], row.labels, links=links))
     return facts
 
 

@@ -46,16 +46,14 @@ class _Rows(RootModel[list[_Supervised]]):
 def read_fewrel(folder: Path, *, split: Literal["test", "dev"] = "test", training: bool = False) -> Dataset:
     def read(part: str) -> list[Fact]:
         file = folder / "fewrel" / f"{part}.json"
-        return [
-            labelled(
-                f"{file}, row {number}",
-                row.text,
-                # The files give 1 for a mention that starts its sentence.
-                [Mention(0 if start == 1 else start, end, wikidata(key)) for key, start, end, _ in row.ents],
-                [row.label],
-            )
-            for number, row in enumerate(read_json(file, _Rows).root, start=1)
-        ]
+        facts = []
+        for number, row in enumerate(read_json(file, _Rows).root, start=1):
+            # The files give 1 for a mention that starts its sentence.
+            ents = [
+                Mention(0 if start == 1 else start, end, wikidata(key)) for key, start, end, _ in row.ents
+            ]
+            facts.append(labelled(f"{file}, row {number}", row.text, ents, [row.label], links=ents))
+        return facts
 
     return splits(read, split, training)
 
@@ -106,7 +104,7 @@ def _sentence(where: str, row: _Instance, relation: str) -> Fact:
     mentions = [
         of_tokens(where, row.tokens, places[0][0], places[0][-1], key) for _, key, places in (row.h, row.t)
     ]
-    return labelled(where, " ".join(row.tokens), mentions, [relation])
+    return labelled(where, " ".join(row.tokens), mentions, [relation], links=mentions)
 
 
 def _lots(seed: int, episode: int) -> Iterator[int]:

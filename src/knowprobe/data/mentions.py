@@ -18,15 +18,22 @@ _SHORTER = 4
 
 
 def labelled(
-    where: str, text: str, mentions: Sequence[Mention], labels: Iterable[str], source_id: str | None = None
+    where: str,
+    text: str,
+    mentions: Sequence[Mention],
+    labels: Iterable[str],
+    source_id: str | None = None,
+    links: Sequence[Mention] = (),
 ) -> Fact:
     """The sentence as a fact, with brackets for the Penn Treebank's tokens such as -LRB-."""
     for mention in mentions:
-        if not (0 <= mention.start < mention.end <= len(text) and text[mention.start : mention.end].strip()):
+        if not _lies_in(text, mention):
             raise KnowprobeError(
                 f"{where}: there is no mention from character {mention.start} to {mention.end} of its "
                 f"{len(text)}. Mend the row, or fetch the file again."
             )
+    # A linker's stray span costs the row only that link.
+    links = [link for link in links if link.entity and _lies_in(text, link)]
     if ends := [bracket.end() for bracket in _BRACKET.finditer(text)]:
 
         def moved(offset: int, inside: int) -> int:
@@ -35,7 +42,10 @@ def labelled(
                 offset = ends[before] - _SHORTER - 1 + inside
             return offset - _SHORTER * before
 
-        mentions = [replace(it, start=moved(it.start, 0), end=moved(it.end, 1)) for it in mentions]
+        mentions, links = (
+            [replace(it, start=moved(it.start, 0), end=moved(it.end, 1)) for it in part]
+            for part in (mentions, links)
+        )
         text = _BRACKET.sub(lambda bracket: _BRACKETS[bracket[0]], text)
     gold = tuple(sorted(set(labels)))
     return Fact(
@@ -46,7 +56,12 @@ def labelled(
         mentions=tuple(mentions),
         labels=gold,
         source_id=source_id,
+        links=tuple(links),
     )
+
+
+def _lies_in(text: str, mention: Mention) -> bool:
+    return 0 <= mention.start < mention.end <= len(text) and bool(text[mention.start : mention.end].strip())
 
 
 def of_tokens(where: str, tokens: Sequence[str], first: int, last: int, entity: str | None = None) -> Mention:
