@@ -1,7 +1,5 @@
 """CommonsenseQA, as prompts with a blank for the answer."""
 
-from dataclasses import replace
-from itertools import count
 from pathlib import Path
 from typing import Literal
 
@@ -10,12 +8,11 @@ from pydantic import Field, NonNegativeInt
 from knowprobe.data.facts import Dataset, Fact
 from knowprobe.data.files import Row, read_jsonl, read_lines
 from knowprobe.data.mentions import numbered
+from knowprobe.data.shots import with_shots
 from knowprobe.errors import KnowprobeError
-from knowprobe.hashing import digest
 from knowprobe.requests import BLANK
 
 _FILES = {"train": "train_rand_split", "dev": "dev_rand_split", "test": "test_rand_split_no_answers"}
-MOST_SHOTS = 100
 
 
 class _Choice(Row):
@@ -44,15 +41,7 @@ def read_commonsense_qa(
 ) -> Dataset:
     facts = _read(folder, split, letters)
     if shots:
-        solved = {
-            fact.subject: fact.prompts[0].replace(BLANK, fact.answer)
-            for fact in _read(folder, "train", letters)
-            if fact.answer
-        }
-        if shots > (most := min(MOST_SHOTS, len(solved) // 2)):
-            raise KnowprobeError(f"shots={shots} is too many. Use at most {most}.")
-        pool = sorted(solved.items())
-        facts = [_with_shots(fact, pool, shots, seed) for fact in facts]
+        facts = with_shots(facts, _read(folder, "train", letters), shots, seed)
     return Dataset(facts, len(facts))
 
 
@@ -92,15 +81,3 @@ def _fact(row: _Question, letters: bool, file: Path) -> Fact:
     prompt = "\n".join([f"Question: {stem}", *listed, f"Answer: {BLANK}"])
     answer = None if gold is None else options[gold]
     return Fact("all", stem, answer, (prompt,), options=options, gold=gold, source_id=row.id)
-
-
-def _with_shots(fact: Fact, pool: list[tuple[str, str]], shots: int, seed: int) -> Fact:
-    """Drawn by a hash of the question, so no other question, subset or library version changes them."""
-    chosen: dict[str, str] = {}
-    for draw in count():
-        stem, example = pool[int(digest(seed, fact.subject, draw), 16) % len(pool)]
-        if stem != fact.subject:
-            chosen[stem] = example
-        if len(chosen) == shots:
-            break
-    return replace(fact, prompts=("\n\n".join([*chosen.values(), fact.prompts[0]]),))

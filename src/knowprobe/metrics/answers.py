@@ -8,10 +8,11 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, Literal
 
-Matching = Literal["squad", "lenient"]
+Matching = Literal["squad", "triviaqa", "lenient"]
 Words = tuple[str, ...]
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_PUNCTUATION_TO_SPACES = str.maketrans(dict.fromkeys(string.punctuation + "\u2018\u2019\u00b4", " "))
 _ARTICLES = re.compile(r"\b(?:a|an|the)\b")
 # Scripts that put no space between words or, as Hangul, none before a word's particles.
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Line_Break=SA}\p{Tibetan}\u30fc]"
@@ -21,6 +22,11 @@ _LETTER = rf"[[\p{{L}}\p{{N}}\p{{M}}]--{_UNSPACED}]"
 def squad_words(text: str) -> Words:
     """SQuAD's official normalisation: lower case, without ASCII punctuation and English articles."""
     return tuple(_ARTICLES.sub(" ", text.lower().translate(_NO_PUNCTUATION)).split())
+
+
+def triviaqa_words(text: str) -> Words:
+    """TriviaQA's official normalisation, in which punctuation parts words."""
+    return squad_words(text.translate(_PUNCTUATION_TO_SPACES))
 
 
 def folded_words(text: str) -> Words:
@@ -47,7 +53,11 @@ def _word() -> Any:
     )
 
 
-WORDS: dict[Matching, Callable[[str], Words]] = {"squad": squad_words, "lenient": folded_words}
+WORDS: dict[Matching, Callable[[str], Words]] = {
+    "squad": squad_words,
+    "triviaqa": triviaqa_words,
+    "lenient": folded_words,
+}
 
 
 def statistics(
