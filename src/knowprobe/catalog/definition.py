@@ -36,8 +36,8 @@ class Definition(BaseModel):
     """How many words its vocabulary has, if it has one."""
 
     kind: str
-    method: Literal["prompted", "finetuned", "frozen", "episodes", "as_is"] = "prompted"
-    """How a model comes to its answers."""
+    method: str = "prompted"
+    """How a model comes to its answers: a name in `training.methods.METHODS`."""
     fixed: dict[str, Any] = {}
     """Arguments of the reader and options of the kind."""
     options: dict[str, Any] = {}

@@ -113,7 +113,7 @@ def _install(source: Source, folder: Path, work: Path) -> None:
     file = by_hand if by_hand.exists() else work / "download"
     if file != by_hand:
         try:
-            _download(source.url, file)
+            _download(source, file)
         except OSError as error:
             raise KnowprobeError(f"Could not download {source.url}: {_cause(error)}. {remedy}") from error
     staged = work / "data"
@@ -130,16 +130,27 @@ def _install(source: Source, folder: Path, work: Path) -> None:
         (staged / path).rename(target)
 
 
-def _download(url: str, file: Path) -> None:
+def _download(source: Source, file: Path) -> None:
+    print(f"Downloading {source.url}", file=sys.stderr)
+    if hub := source.on_hub:
+        from huggingface_hub import hf_hub_download
+
+        try:
+            found = hf_hub_download(
+                hub[1], hub[3], repo_type="dataset", revision=hub[2], local_dir=file.parent
+            )
+        except Exception as error:  # Its HTTP client's errors have no base in common with its own.
+            raise OSError(None, str(error).partition("\n")[0].rstrip(".")) from error
+        Path(found).rename(file)
+        return
     import pooch
 
-    print(f"Downloading {url}", file=sys.stderr)
-    pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), chunk_size=2**16)(url, str(file), None)
+    pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), chunk_size=2**16)(source.url, str(file), None)
 
 
 def _stage(source: Source, file: Path, staged: Path) -> None:
     """Verify the file, and lay it out below `staged` as it will be in the data folder."""
-    if source.pins == "download":
+    if source.pins == "download" and source.sha256:
         with file.open("rb") as content:
             _verify("its SHA-256", hashlib.file_digest(content, "sha256").hexdigest(), source)
     target = staged / source.into

@@ -12,11 +12,12 @@ InnerPath = Annotated[str, StringConstraints(pattern=INNER_PATH)]
 
 
 class Source(BaseModel):
-    """A pinned download, which is one file or a zip or tar archive; or files that users fetch by hand."""
+    """A pinned download (one file, or a zip or tar archive), a file on the Hub, or files to fetch by hand."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     url: str
+    """`hf://datasets/OWNER/NAME/PATH` is a file on the Hub, and `NAME@REVISION` pins it in place of sha256."""
     sha256: Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")] | None = None
     by_hand: str | None = None
     """What to do at the address, where no program can fetch the files."""
@@ -37,12 +38,17 @@ class Source(BaseModel):
 
     @model_validator(mode="after")
     def _whole_archive(self) -> Self:
-        if bool(self.sha256) == bool(self.by_hand):
+        if bool(self.sha256 or self.on_hub) == bool(self.by_hand):
             raise ValueError("a source needs either sha256 or by_hand")
         several = bool(self.members or self.by_hand)
         if several != bool(self.folders or self.files) or (self.pins == "members" and not self.members):
             raise ValueError("an archive needs members, and its folders or files")
         return self
+
+    @property
+    def on_hub(self) -> re.Match[str] | None:
+        """The dataset, the revision if there is one, and the file."""
+        return re.fullmatch(r"hf://datasets/([^/]+/[^/@]+)(?:@([^/]+))?/(.+)", self.url)
 
     @property
     def file_name(self) -> str:
