@@ -119,7 +119,7 @@ def test_a_tuned_luke_gets_what_its_own_tokenizer_would_give(tmp_path):
     ):
         expected = tokenizer(text, entity_spans=spans)
         passages = with_mentions(model, [(text, [Mention(*span) for span in spans])], ("<ent>", "<ent2>"), 64)
-        found = inputs_of(passages, model.module, 1)
+        found = inputs_of(passages, model, model.module)
         assert found["input_ids"][0].tolist() == expected["input_ids"]
         assert found["entity_ids"][0].tolist() == expected["entity_ids"]
         assert [list(range(*span)) for span in passages[0].spans] == [

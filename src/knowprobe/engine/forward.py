@@ -95,12 +95,18 @@ class Forward:
         """`states`, where of the pass's `count` products those after `start` run only at the reads."""
 
         def states(inputs: Mapping[str, Any], rows: Tensor, columns: Tensor, dtype: torch.dtype) -> Tensor:
-            tail = Tail(inputs["input_ids"].shape, (rows, columns), start)
+            tail = Tail(shape_of(inputs), (rows, columns), start)
             found = self.states(inputs, rows, columns, dtype, tail)
             # A module may take another way through its layers for another length.
             return found if tail.seen == count else self.states(inputs, rows, columns, dtype)
 
         return states
+
+
+def shape_of(inputs: Mapping[str, Any]) -> torch.Size:
+    """A batch's rows and positions."""
+    shape: torch.Size = inputs.get("input_ids", inputs.get("inputs_embeds")).shape[:2]
+    return shape
 
 
 def _at(tensor: Tensor, rows: Tensor, columns: Tensor) -> Tensor:

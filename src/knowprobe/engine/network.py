@@ -11,7 +11,7 @@ from torch import Tensor
 
 from knowprobe.engine.arithmetic import Tail
 from knowprobe.engine.batches import Batcher, token_budget
-from knowprobe.engine.forward import Forward, Pass
+from knowprobe.engine.forward import Forward, Pass, shape_of
 from knowprobe.engine.head import Head, LinearHead, StockHead
 from knowprobe.engine.layout import Layout, Sharing, lay_out
 from knowprobe.engine.reads import Ints, Reads, lengths_of, ranges
@@ -31,13 +31,20 @@ class Network:
         module: Any,
         family: Family,
         *,
+        feed: Callable[[Ints], dict[str, Any]],
         sample: Ints,
         context: int,
         first_segment: int = 0,
         batch_size: int | None = None,
         as_stored: bool = False,
+        trims: bool = False,
     ) -> None:
-        """`sample` is the token ids of any ordinary sentence, from which the checks make their inputs."""
+        """`feed` makes the module's arguments of a batch of ids.
+
+        `sample` is the token ids of any ordinary sentence, from which the checks make their inputs. `trims`
+        allows the last layer to run only at the reads, where those checks show that this changes nothing.
+        """
+        self._feed = feed
         self.family, self._sample, self._context, self._first_segment = family, sample, context, first_segment
         self._forward = Forward(module, as_stored=as_stored)
         self.device, self.arithmetic = self._forward.device, self._forward.arithmetic
@@ -46,7 +53,7 @@ class Network:
         """Told after each batch what share of the present reads it held."""
         self._trees: dict[tuple[int, int], bool] = {}
 
-        self._pass, self.head = self._choose_head()
+        self._pass, self.head = self._choose_head(trims)
         most_logits = 2**26 if self.device.type == "cpu" else 2**30
         self._batcher = Batcher.of(min(token_budget(self.device), most_logits // self.head.width), batch_size)
         if family != "masked":
@@ -118,9 +125,7 @@ class Network:
         def encode_and_run(sources: Ints) -> None:
             length = int(lengths[sources[0]])
             with self._forward.arithmetic(dtype):
-                encoded = self._forward.module.get_encoder()(
-                    input_ids=self._tensor(source_ids[sources, :length])
-                )
+                encoded = self._forward.module.get_encoder()(**self._feed(source_ids[sources, :length]))
             self.tokens_run += len(sources) * length
             owners, rows = ranges(first_row[sources], row_count[sources])
 
@@ -136,46 +141,48 @@ class Network:
         return torch.as_tensor(array).to(self.device, non_blocking=self.device.type == "cuda")
 
     def _inputs(self, tokens: Ints) -> dict[str, Any]:
-        inputs = {"decoder_input_ids" if self.family == "seq2seq" else "input_ids": self._tensor(tokens)}
+        inputs = self._feed(tokens)
+        if self.family == "seq2seq":
+            return {f"decoder_{name}": value for name, value in inputs.items()}
         if self._first_segment:
             inputs["token_type_ids"] = self._tensor(
                 np.pad(np.full_like(tokens[:, :1], self._first_segment), ((0, 0), (0, tokens.shape[1] - 1)))
             )
         return inputs
 
-    def _choose_head(self) -> tuple[Pass, Head]:
+    def _choose_head(self, trims: bool) -> tuple[Pass, Head]:
         tokens = np.stack([self._sample, self._sample[::-1]])
-        inputs = {"input_ids": self._tensor(tokens)} | self._inputs(tokens)
+        inputs = self._feed(tokens) | self._inputs(tokens)
         where = self._tensor(np.array([0, 1, 1])), self._tensor(np.array([2, 1, len(self._sample) - 1]))
         forward, layer = self._forward, self._forward.output_layer
         plain = forward.all_logits(inputs, *where, torch.float32)
         # Whatever a module raises on a path that it was not made for, the plain path remains.
         with suppress(Exception):
             head = LinearHead(layer.weight.detach(), layer.bias, forward.products)
-            if _agree(head.over(slice(None))(forward.states(inputs, *where, torch.float32)), plain):
-                return self._trim(inputs, where) if self.family == "masked" else forward.states, head
+            if agree(head.over(slice(None))(forward.states(inputs, *where, torch.float32)), plain):
+                return self._trim(inputs, where) if trims else forward.states, head
         with suppress(Exception):
-            if _agree(forward.logits(inputs, *where, torch.float32), plain, forward.tolerance):
+            if agree(forward.logits(inputs, *where, torch.float32), plain, forward.tolerance):
                 return forward.logits, StockHead(plain.shape[1])
         return forward.all_logits, StockHead(plain.shape[1])
 
     def _trim(self, inputs: Mapping[str, Any], where: tuple[Tensor, Tensor]) -> Pass:
         """A masked model is read at few positions, so most of its last layer is not needed."""
-        tail = Tail(inputs["input_ids"].shape, where)
+        tail = Tail(shape_of(inputs), where)
         whole = self._forward.states(inputs, *where, torch.float32, tail)
         best: Pass = self._forward.states
         for start in reversed(range(tail.seen)):
             trimmed = self._forward.trimmed(start, tail.seen)
-            if not _agree(trimmed(inputs, *where, torch.float32), whole, TOLERANCE / 10):
+            if not agree(trimmed(inputs, *where, torch.float32), whole, TOLERANCE / 10):
                 break
             best = trimmed
         return best
 
     def _check_causal(self) -> None:
         tokens = np.stack([self._sample, np.concatenate([self._sample[:3], self._sample[:2:-1]])])
-        inputs = {"input_ids": self._tensor(tokens[[0, 0]])} | self._inputs(tokens)
+        inputs = self._feed(tokens[[0, 0]]) | self._inputs(tokens)
         logits = self._forward.plain(inputs, torch.float32)[:, :3].float()
-        if logits.isfinite().all() and not _agree(logits[0], logits[1], self._forward.tolerance):
+        if logits.isfinite().all() and not agree(logits[0], logits[1], self._forward.tolerance):
             raise KnowprobeError(
                 "This model's predictions depend on later tokens, so it would see the answers. If it is "
                 "meant to be causal, set is_decoder in its config.json, or upgrade transformers."
@@ -202,13 +209,13 @@ class Network:
         read = np.array([2, 3, depth - 1])
         row = self._tensor(np.zeros_like(read))
         tree = self._inputs(tokens[None]) | self._forward.tree_inputs(self._tensor(depths[None]))
-        return _agree(
+        return agree(
             self._pass(tree, row, self._tensor(branch[read]), torch.float32),
             self._pass(self._inputs(tokens[None, branch]), row, self._tensor(read), torch.float32),
         )
 
 
-def _agree(fast: Tensor, plain: Tensor, tolerance: float = TOLERANCE) -> bool:
+def agree(fast: Tensor, plain: Tensor, tolerance: float = TOLERANCE) -> bool:
     if fast.shape != plain.shape:
         return False
     return bool(((fast.to(plain.device) - plain).norm(dim=-1) <= tolerance * plain.norm(dim=-1)).all())

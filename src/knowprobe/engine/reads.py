@@ -13,7 +13,10 @@ PAD = -1
 @dataclass(frozen=True)
 class Reads:
     ids: Ints
-    """[input, position], filled up with PAD. For a seq2seq model, the decoder's."""
+    """[input, position], filled up with PAD. For a seq2seq model, the decoder's.
+
+    An id may say more than its token. The engine only compares ids, and leaves them to the network's `feed`.
+    """
     inputs: Ints
     """For each read, its row of `ids`."""
     positions: Ints
@@ -36,7 +39,8 @@ def lengths_of(ids: Ints) -> Ints:
 def distinct_rows(ids: Ints) -> tuple[Ints, Ints]:
     """The distinct rows in dictionary order, and where each row is among them."""
     # Big-endian bytes sort as the numbers do, and far faster than rows of numbers.
-    keys = np.ascontiguousarray(ids - PAD, dtype=">u4").view(f"V{4 * ids.shape[1]}").ravel()
+    size = 4 if ids.max(initial=0) < 2**31 else 8
+    keys = np.ascontiguousarray(ids - PAD, dtype=f">u{size}").view(f"V{size * ids.shape[1]}").ravel()
     _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
     return ids[first], inverse
 

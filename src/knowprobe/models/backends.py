@@ -40,8 +40,9 @@ class RustBackend:
         batch = self._copy.encode_batch if offsets else self._copy.encode_batch_fast
         return list(batch(texts, add_special_tokens=False))
 
-    def encode_pairs(self, pairs: Sequence[tuple[str, str]]) -> list[tuple[list[int], list[int]]]:
-        return [(encoding.ids, encoding.type_ids) for encoding in self._copy.encode_batch_fast(pairs)]
+    def encode_pair(self, first: str, second: str) -> tuple[list[int], list[int]]:
+        encoding = self._copy.encode(first, second)
+        return encoding.ids, encoding.type_ids
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,10 +78,11 @@ class PythonBackend:
     def encode(self, texts: Sequence[str], *, offsets: bool) -> Sequence[_Encoding]:
         return [self._located(text) if offsets else _Encoding(self._ids(text), [], []) for text in texts]
 
-    def encode_pairs(self, pairs: Sequence[tuple[str, str]]) -> list[tuple[list[int], list[int]]]:
-        joined = self._tokenizer.build_inputs_with_special_tokens
-        segments = self._tokenizer.create_token_type_ids_from_sequences
-        return [(joined(*ids), segments(*ids)) for ids in (tuple(map(self._ids, pair)) for pair in pairs)]
+    def encode_pair(self, first: str, second: str) -> tuple[list[int], list[int]]:
+        ids, tokenizer = (self._ids(first), self._ids(second)), self._tokenizer
+        return tokenizer.build_inputs_with_special_tokens(
+            *ids
+        ), tokenizer.create_token_type_ids_from_sequences(*ids)
 
     def _tokenize(self, text: str) -> list[int]:
         ids: list[int] = []

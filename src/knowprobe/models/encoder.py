@@ -1,16 +1,17 @@
 """Passages to vectors, differentiably: what heads and probes are put on."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from knowprobe.engine.batches import Batcher, token_budget
 from knowprobe.engine.forward import Forward
-from knowprobe.engine.reads import Ints
+from knowprobe.engine.reads import PAD, Ints
 from knowprobe.models.family import check_finite
 from knowprobe.models.model import Model
 from knowprobe.models.passages import Passage
@@ -31,41 +32,63 @@ def padded(rows: Sequence[Sequence[int]], filler: int, device: torch.device) -> 
     return torch.tensor([[*row, *[filler] * (width - len(row))] for row in rows], device=device)
 
 
-def inputs_of(passages: Sequence[Passage], module: Any, pad: int) -> dict[str, Tensor]:
-    """A batch, padded on the right, with whichever of segments and entities the module takes."""
-    device = next(module.parameters()).device
-    inputs = {
-        "input_ids": padded([passage.ids for passage in passages], pad, device),
-        "attention_mask": padded([[1] * len(passage.ids) for passage in passages], 0, device),
-    }
+def inputs_of(passages: Sequence[Passage], model: Model, module: Any) -> dict[str, Any]:
+    """A batch for the model's module or a part of it, padded on the right."""
+    ids = padded([passage.ids for passage in passages], PAD, torch.device("cpu"))
+    inputs = {"attention_mask": (ids != PAD).long().to(model.device)} | model.feed(ids.numpy())
     if any(passages[0].segments) and takes(module, "token_type_ids"):
-        inputs["token_type_ids"] = padded([passage.segments for passage in passages], 0, device)
-    if passages[0].spans and takes(module, "entity_ids"):
-        count = len(passages[0].spans)
-        places = padded([range(*span) for passage in passages for span in passage.spans], -1, device)
-        inputs["entity_ids"] = torch.tensor([_MASKED_ENTITIES[:count]] * len(passages), device=device)
-        inputs["entity_position_ids"] = places.view(len(passages), count, -1)
-        inputs["entity_attention_mask"] = torch.ones_like(inputs["entity_ids"])
+        inputs["token_type_ids"] = padded([passage.segments for passage in passages], 0, model.device)
+    if passages[0].spans and _has_masked_entities(module):
+        inputs |= _with_masked_entities(passages, inputs, model.device)
     return inputs
+
+
+def _has_masked_entities(module: Any) -> bool:
+    return takes(module, "entity_position_ids")
+
+
+def _with_masked_entities(
+    passages: Sequence[Passage], inputs: Mapping[str, Tensor], device: torch.device
+) -> dict[str, Tensor]:
+    """LUKE's entity inputs: one for each of the task's mentions, then those of the links."""
+    count = len(passages[0].spans)
+    ids = torch.tensor([_MASKED_ENTITIES[:count]] * len(passages), device=device)
+    places = padded([range(*span) for passage in passages for span in passage.spans], -1, device)
+    places, mask = places.view(len(passages), count, -1), torch.ones_like(ids)
+    if "entity_ids" in inputs:
+        both = places, inputs["entity_position_ids"]
+        width = max(part.shape[2] for part in both)
+        places = torch.cat(
+            [functional.pad(part, (0, width - part.shape[2]), value=-1) for part in both], dim=1
+        )
+        ids = torch.cat([ids, inputs["entity_ids"]], dim=1)
+        mask = torch.cat([mask, inputs["entity_attention_mask"].to(mask)], dim=1)
+    return {"entity_ids": ids, "entity_position_ids": places, "entity_attention_mask": mask}
 
 
 class Encoder(nn.Module):
     def __init__(self, model: Model, pooling: Pooling) -> None:
         super().__init__()
         self.body = model.module.get_encoder() if model.family == "seq2seq" else model.module.base_model
-        self._family, self._pooling, self._pad = model.family, pooling, model.tokens.pad
+        self._model, self._family, self._pooling = model, model.family, pooling
         self._fixed = (
             {"use_cache": False} if model.family == "causal" and takes(self.body, "use_cache") else {}
         )
 
+    def states(self, passages: Sequence[Passage]) -> Tensor:
+        """[passage, token, feature]."""
+        states: Tensor = self._output(passages)[0]
+        return states
+
+    def _output(self, passages: Sequence[Passage]) -> Any:
+        return self.body(**inputs_of(passages, self._model, self.body), **self._fixed)
+
     def forward(self, passages: Sequence[Passage]) -> Tensor:
         """[passage, feature], with the vectors of a passage's mentions end to end."""
-        inputs = inputs_of(passages, self.body, self._pad)
-        output = self.body(**inputs, **self._fixed)
-        if "entity_ids" in inputs:
-            entities: Tensor = output.entity_last_hidden_state
-            return entities.flatten(1)
-        states: Tensor = output[0]
+        if (count := len(passages[0].spans)) and _has_masked_entities(self.body):
+            entities: Tensor = self._output(passages).entity_last_hidden_state
+            return entities[:, :count].flatten(1)
+        states = self.states(passages)
         rows = torch.arange(len(passages), device=states.device)
         if self._pooling == "whole" and self._family == "masked":
             return states[:, 0]

@@ -9,8 +9,10 @@ import torch
 from numpy.typing import NDArray
 
 from knowprobe.engine.guard import Guard
-from knowprobe.engine.reads import Ints, Reads, lengths_of
+from knowprobe.engine.reads import Ints, Reads, lengths_of, ranges
 from knowprobe.errors import KnowprobeError
+from knowprobe.knowledge.markup import length_of
+from knowprobe.models.marks import is_added
 from knowprobe.models.tokens import Encoded, Tokens
 from knowprobe.requests import BLANK, Score, Skipped
 
@@ -86,9 +88,16 @@ def fill_in(tokens: Tokens, requests: Sequence[Score], *, words: bool) -> Senten
     )
 
 
+def scored_tokens(ids: Ints, first: Ints, counts: Ints) -> tuple[Ints, Ints]:
+    """The row and position of the tokens in each row's range, but for added knowledge, which is only read."""
+    rows, positions = ranges(first, counts)
+    own = ~is_added(ids[rows, positions])
+    return rows[own], positions[own]
+
+
 def estimate(text: str) -> float:
     """Tokens, at about four characters each."""
-    return 1 + len(text) / 4
+    return 1 + length_of(text) / 4
 
 
 def too_long(reads: Reads, context: int) -> NDArray[np.bool_]:

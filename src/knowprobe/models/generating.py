@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,16 +12,17 @@ from knowprobe.engine.guard import Guard
 from knowprobe.engine.network import Family
 from knowprobe.engine.reads import Ints, lengths_of
 from knowprobe.models.family import TOO_LONG, check_finite
+from knowprobe.models.feeding import Feeder
 from knowprobe.models.tokens import Tokens, surround
 from knowprobe.requests import Answer, Generate, Generated
 
 
 class Writer:
     def __init__(
-        self, module: Any, tokens: Tokens, family: Family, context: int, batch_size: int | None
+        self, feed: Feeder, tokens: Tokens, family: Family, context: int, batch_size: int | None
     ) -> None:
-        self._module, self._tokens, self._family, self._context = module, tokens, family, context
-        self._batch_size = batch_size
+        self._module, self._tokens, self._family, self._context = feed.module, tokens, family, context
+        self._feed, self._batch_size = feed, batch_size
 
     def prompts(self, requests: Sequence[Generate]) -> list[list[int]]:
         """What the model reads before it writes."""
@@ -78,14 +78,13 @@ class Writer:
         dtype = torch.float32 if guard.checks else guard.dtype
 
         def work(rows: Ints) -> None:
-            ids = torch.tensor([prompts[index] for index in fitting[rows]], device=network.device)
+            ids = np.array([prompts[index] for index in fitting[rows]])
+            inputs, mask = self._feed(ids), torch.ones(ids.shape, dtype=torch.long, device=network.device)
             with network.arithmetic(dtype):
-                written = self._module.generate(
-                    input_ids=ids, attention_mask=torch.ones_like(ids), logits_processor=[_finite]
-                )
-            for index, row in zip(
-                fitting[rows], written[:, ids.shape[1] if causal else 1 :].tolist(), strict=True
-            ):
+                written = self._module.generate(**inputs, attention_mask=mask, logits_processor=[_finite])
+            # A causal model's output repeats a prompt that was given as ids.
+            reply = ids.shape[1] * ("input_ids" in inputs) if causal else 1
+            for index, row in zip(fitting[rows], written[:, reply:].tolist(), strict=True):
                 end = next((place + 1 for place, token in enumerate(row) if token in stops), len(row))
                 kept = [token for token in row[:end] if token not in self.ends]
                 text = self._tokens.tokenizer.decode(kept, skip_special_tokens=True)

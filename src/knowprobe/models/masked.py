@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from knowprobe.engine.reads import Reads, ranges
-from knowprobe.models.family import Sentences, Targets, estimate
+from knowprobe.models.family import Sentences, Targets, estimate, scored_tokens
+from knowprobe.models.marks import bare, hidden
 from knowprobe.models.tokens import BLANK_ID, Tokens, surround
 from knowprobe.requests import Score
 
@@ -26,18 +27,20 @@ class Masked:
         ids, words = sentences.encoded.ids, sentences.encoded.words
         columns = np.arange(ids.shape[1])
         if sentences.request.scope == "sentence":  # Pseudo-log-likelihood, within_word_l2r.
-            options, positions = ranges(np.zeros_like(sentences.first), sentences.lengths)
+            options, positions = scored_tokens(ids, np.zeros_like(sentences.first), sentences.lengths)
             together = words[options] == words[options, positions][:, None]
         else:
             options, positions = ranges(sentences.first, sentences.stop - sentences.first)
             together = columns < sentences.stop[options, None]
-        inputs = np.where(together & (columns >= positions[:, None]), self.mask, ids[options])
+        inputs = np.where(
+            together & (columns >= positions[:, None]), hidden(ids, self.mask)[options], ids[options]
+        )
         reads = Reads(
             surround(inputs, self.tokens.opening, self.tokens.closing),
             np.arange(len(inputs)),
             positions + len(self.tokens.opening),
         )
-        return Targets(reads, ids[options, positions], options)
+        return Targets(reads, bare(ids[options, positions]), options)
 
     def tokens_needed(self, request: Score) -> float:
         answer = estimate("".join(request.options)) / len(request.options)

@@ -4,7 +4,7 @@ import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
@@ -15,12 +15,15 @@ from knowprobe.engine import devices
 from knowprobe.engine.guard import Guard
 from knowprobe.engine.network import Family, Network
 from knowprobe.errors import KnowprobeError, Unavailable
+from knowprobe.knowledge.informer import Informer
 from knowprobe.models.causal import Causal
 from knowprobe.models.entity_input import EntityInput
 from knowprobe.models.family import Prompting, check_finite, estimate, fill_in, too_long
+from knowprobe.models.feeding import Feeder, Vectors
 from knowprobe.models.filling import Candidates, FillJob
 from knowprobe.models.generating import Writer
 from knowprobe.models.libraries import quiet, refusing
+from knowprobe.models.marks import Marks
 from knowprobe.models.masked import Masked
 from knowprobe.models.scoring import ScoreJob
 from knowprobe.models.seq2seq import Seq2Seq
@@ -57,16 +60,29 @@ class Model:
     head_file: Path | None = None
     """A task's head that was saved beside the weights."""
     entity_input: EntityInput | None = None
+    informer: Informer | None = None
+    """What gives a text its entities, or added knowledge."""
+    vectors: Vectors | None = None
+    marks: Marks = field(default_factory=Marks)
 
     def __post_init__(self) -> None:
         self.architecture = str(self.module.config.model_type)
         self.parameters: int = self.module.num_parameters()
         self.device: torch.device = self.module.device
-        self.context = _context(self.module)
-        self.tokens, self._prompting = _prompting(self.module, self.tokenizer, self.family)
+        self.context = _positions(self.module) - _first_position(self.module)
+        self.tokens, self._prompting = _prompting(self.module, self.tokenizer, self.family, self.marks)
+        self.feed = Feeder(
+            self.module,
+            self.marks,
+            self.tokens.pad,
+            _first_position(self.module),
+            self.module.dtype if self.as_stored else torch.float32,
+            self.entity_input,
+            self.vectors,
+        )
         sample = self.tokens.encode(["The capital of France is Paris, and it is in Europe."]).ids[:, :10]
         self.sample = surround(sample, self.tokens.opening, self.tokens.closing)[0]
-        self.writer = Writer(self.module, self.tokens, self.family, self.context, self.batch_size)
+        self.writer = Writer(self.feed, self.tokens, self.family, self.context, self.batch_size)
         self._fast = None if self.as_stored else devices.fast_dtype(self.device, self.module.dtype)
         self._candidates: dict[Vocabulary, Candidates] = {}
         # A chunk is what a kill loses: some 15 seconds of work, and no more than memory holds with ease.
@@ -81,11 +97,14 @@ class Model:
             return Network(
                 self.module,
                 self.family,
+                feed=self.feed,
                 sample=self.sample,
                 context=self.context,
                 first_segment=self.tokens.first_segment if self.family == "masked" else 0,
                 batch_size=self.batch_size,
                 as_stored=self.as_stored,
+                # Entities may mix positions in ways that no check without them would show.
+                trims=self.family == "masked" and not self.entity_input,
             )
 
     @property
@@ -195,15 +214,15 @@ class Model:
         return self._candidates[vocabulary]
 
 
-def _prompting(module: Any, tokenizer: Any, family: Family) -> tuple[Tokens, Prompting]:
+def _prompting(module: Any, tokenizer: Any, family: Family, marks: Marks) -> tuple[Tokens, Prompting]:
     if family == "masked":
         if tokenizer.mask_token_id is None:
             raise KnowprobeError("This is a masked model, but its tokenizer has no mask token.")
-        tokens = Tokens(tokenizer, tokenizer.mask_token)
+        tokens = Tokens(tokenizer, tokenizer.mask_token, marks)
         return tokens, Masked(tokens, tokenizer.mask_token_id)
 
     if family == "causal":
-        tokens = Tokens(tokenizer, None)
+        tokens = Tokens(tokenizer, None, marks)
         # A chat model's end token closes a turn. Its config names the one that separates documents.
         named = getattr(module.config.get_text_config(), "bos_token_id", None)
         separator = named if named in tokens.special_ids else None
@@ -232,7 +251,7 @@ def _prompting(module: Any, tokenizer: Any, family: Family) -> tuple[Tokens, Pro
     ]
     if "▁<extra_id_0>" in names:
         names = [name for name in names if name.startswith("▁")]
-    tokens = Tokens(tokenizer, names[0] if names else tokenizer.mask_token)
+    tokens = Tokens(tokenizer, names[0] if names else tokenizer.mask_token, marks)
     return tokens, Seq2Seq(
         tokens, start, tuple(vocabulary[name] for name in names), None if names else tokenizer.mask_token_id
     )
@@ -242,13 +261,16 @@ def _first(*ids: int | None) -> int | None:
     return next((token for token in ids if token is not None), None)
 
 
-def _context(module: Any) -> int:
+def _positions(module: Any) -> int:
     config = module.config.get_text_config()
     sizes = (
         getattr(config, name, None) for name in ("max_position_embeddings", "n_positions", "max_seq_len")
     )
-    context = next((size for size in sizes if isinstance(size, int) and size > 0), LONGEST_CONTEXT)
-    # RoBERTa counts positions from after its padding index.
+    return next((size for size in sizes if isinstance(size, int) and size > 0), LONGEST_CONTEXT)
+
+
+def _first_position(module: Any) -> int:
+    """RoBERTa counts positions from after its padding index."""
     table = getattr(getattr(module.base_model, "embeddings", None), "position_embeddings", None)
     padding = getattr(table, "padding_idx", None)
-    return context if padding is None else int(context - padding - 1)
+    return 0 if padding is None else int(padding + 1)

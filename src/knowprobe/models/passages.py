@@ -7,19 +7,17 @@ import numpy as np
 
 from knowprobe.engine.reads import lengths_of
 from knowprobe.models.model import Model
-from knowprobe.models.tokens import ALIAS
+from knowprobe.models.tokens import ALIAS, AT_ONCE
 from knowprobe.requests import Mention
 
 Marked = tuple[str, Sequence[Mention]]
 Span = tuple[int, int]
 
-# Texts are tokenised this many at a time, so that one long text does not widen the arrays of all.
-_AT_ONCE = 4096
-
 
 @dataclass(frozen=True, slots=True)
 class Passage:
     ids: tuple[int, ...]
+    """With their marks."""
     spans: tuple[Span, ...] = ()
     """Each mention's tokens, from its opening marker through its closing one if it has them."""
     segments: tuple[int, ...] = ()
@@ -28,14 +26,17 @@ class Passage:
 def with_mentions(
     model: Model, texts: Sequence[Marked], markers: Sequence[str], max_length: int
 ) -> list[Passage | None]:
-    """None for a text whose mentions have no tokens, or lie further apart than the model's context."""
+    """None for a text whose mentions have no tokens, or lie further apart than the model's context.
+
+    A long text is cut to a window around its mentions, or without any to its beginning.
+    """
     tokens = model.tokens
     opening, closing = tokens.opening, [] if model.family == "causal" else tokens.closing
     room = model.context - len(opening) - len(closing)
     pairs = [(tokens.marker(marker.split()[0]), tokens.marker(marker.split()[-1])) for marker in markers]
     passages: list[Passage | None] = []
-    for start in range(0, len(texts), _AT_ONCE):
-        marked = [_marked(text, mentions, pairs) for text, mentions in texts[start : start + _AT_ONCE]]
+    for start in range(0, len(texts), AT_ONCE):
+        marked = [_marked(text, mentions, pairs) for text, mentions in texts[start : start + AT_ONCE]]
         encoded = tokens.encode([text for text, _ in marked], offsets=True)
         for (_, places), ids, begins, ends, length in zip(
             marked, encoded.ids, encoded.begins, encoded.ends, lengths_of(encoded.ids).tolist(), strict=True
@@ -49,7 +50,10 @@ def with_mentions(
                 (found[int((ends[found] <= begin + 1).sum() > 1) if pairs else 0], found[-1] + 1)
                 for found, (begin, _) in zip(inside, places, strict=True)
             ]
-            low, high = min(first for first, _ in spans), max(stop for _, stop in spans)
+            low, high = (
+                min((first for first, _ in spans), default=0),
+                max((stop for _, stop in spans), default=0),
+            )
             size = max(high - low, min(length, room, max_length - len(opening) - len(closing)))
             left = min(max(0, (low + high - size) // 2), length - size)
             shift = len(opening) - left

@@ -12,11 +12,15 @@ from tokenizers import AddedToken
 
 from knowprobe.engine.reads import PAD, Ints, lengths_of
 from knowprobe.errors import Unavailable
+from knowprobe.knowledge.markup import PLACEHOLDER, TAG_LENGTH
 from knowprobe.models.backends import PythonBackend, RustBackend
+from knowprobe.models.marks import Marks
 from knowprobe.requests import BLANK
 
 # Stands for a blank among token ids, until the model's family puts its own token there.
 BLANK_ID = -2
+# Texts are tokenised this many at a time, so that one long text does not widen the arrays of all.
+AT_ONCE = 4096
 # Another noncharacter. Between two of them, an id stands for its token.
 ALIAS = "\ufdd1"
 # Some chat templates put today's date into the prompt, and scores would change overnight.
@@ -35,9 +39,9 @@ class Encoded:
 
 
 class Tokens:
-    def __init__(self, tokenizer: Any, blank: str | None) -> None:
+    def __init__(self, tokenizer: Any, blank: str | None, marks: Marks | None = None) -> None:
         """`blank` is the token that the model has for a blank, whose way with spaces is copied."""
-        self.tokenizer = tokenizer
+        self.tokenizer, self.marks = tokenizer, marks or Marks()
         self.unknown: int | None = tokenizer.unk_token_id
         self.pad: int = tokenizer.pad_token_id or 0
         added = tokenizer.added_tokens_decoder
@@ -57,8 +61,23 @@ class Tokens:
         self.opening: list[int] = ids[: added.index(0)]
         self.closing: list[int] = ids[len(ids) - added[::-1].index(0) :]
         self.first_segment: int = wrapped.get("token_type_ids", [0])[0]
+        # Any ordinary token will do, since its embedding is replaced.
+        self._aliases[self._backend.alias(PLACEHOLDER, lstrip=True, rstrip=False)] = ids[added.index(0)]
 
     def encode(self, texts: Sequence[str], *, offsets: bool = False, words: bool = False) -> Encoded:
+        """Notes in a text become marks on its ids. Offsets count in the text as it is given."""
+        if not self.marks.notes:
+            return self._encode(texts, offsets, words)
+        parsed = [self.marks.notes.parse(text) for text in texts]
+        encoded = self._encode([it.text for it in parsed], True, words)
+        for ids, begins, ends, own in zip(encoded.ids, encoded.begins, encoded.ends, parsed, strict=True):
+            if own.tags:
+                self.marks.put(ids, begins, ends, own)
+                begins += TAG_LENGTH * np.searchsorted(own.tags, begins, side="right")
+                ends += TAG_LENGTH * np.searchsorted(own.tags, ends, side="left")
+        return encoded
+
+    def _encode(self, texts: Sequence[str], offsets: bool, words: bool) -> Encoded:
         encodings = self._backend.encode(texts, offsets=offsets or words)
         lengths = np.fromiter(map(len, encodings), np.int64, len(encodings))
         real = np.arange(max(1, lengths.max(initial=0))) < lengths[:, None]
@@ -84,7 +103,19 @@ class Tokens:
     def encode_pairs(self, pairs: Sequence[tuple[str, str]]) -> list[tuple[list[int], list[int]]]:
         """Ids with the tokenizer's special tokens, and segments if the model is given any."""
         segmented = "token_type_ids" in self.tokenizer.model_input_names
-        return [(ids, segments if segmented else []) for ids, segments in self._backend.encode_pairs(pairs)]
+        frame = list(zip(*self._backend.encode_pair(BLANK, BLANK), strict=True))
+        result = []
+        for start in range(0, len(pairs), AT_ONCE):
+            rows = iter(self.encode([text for pair in pairs[start : start + AT_ONCE] for text in pair]).ids)
+            for _ in pairs[start : start + AT_ONCE]:
+                ids, segments = list[int](), list[int]()
+                for token, segment in frame:
+                    row = next(rows) if self._aliases.get(token) == BLANK_ID else None
+                    part = [token] if row is None else row[row != PAD].tolist()
+                    ids += part
+                    segments += [segment] * len(part) * segmented
+                result.append((ids, segments))
+        return result
 
     def single_tokens(self, words: Sequence[str]) -> Ints:
         """Each word's token in the middle of a sentence, or PAD where it is not one ordinary token."""

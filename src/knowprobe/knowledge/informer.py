@@ -1,0 +1,102 @@
+"""Gives requests and facts their knowledge, and keeps count of what reached the model."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+from knowprobe.data.facts import Fact
+from knowprobe.knowledge.editing import edited
+from knowprobe.knowledge.linking import Scene
+from knowprobe.knowledge.markup import Notes
+from knowprobe.knowledge.matching import last_occurrence
+from knowprobe.requests import Generate, Mention, Request, Score
+
+if TYPE_CHECKING:
+    from knowprobe.knowledge.methods import Addition, Method
+
+Asked = TypeVar("Asked", bound=Request)
+# Room for special tokens, markers and a chat template.
+_MARGIN, _CHAT_MARGIN = 12, 128
+
+
+class Reach(NamedTuple):
+    """What one item got. These are the columns that its rows gain."""
+
+    mentions: int = 0
+    linked: int = 0
+    answer_added: bool | None = None
+
+
+@dataclass
+class Informer:
+    methods: Sequence["Method"]
+    """The last is the one that is reported."""
+    notes: Notes
+    count: Callable[[str], int]
+    """A text's tokens."""
+    context: int
+    # By identity, since facts are slow to hash. Each is held, so that no other can take its id.
+    _reached: dict[int, tuple[Fact, Reach]] = field(default_factory=dict)
+
+    def request(self, request: Asked, fact: Fact) -> Asked:
+        room = self.context - _CHAT_MARGIN * getattr(request, "chat", False)
+        if isinstance(request, Generate):
+            room -= request.most_tokens
+        tail = max(request.options, key=len, default="") if isinstance(request, Score) else ""
+        changes = {
+            name: self._informed(text, fact, room, tail)[0]
+            for name in ("prompt", "against")
+            if (text := getattr(request, name, None))
+        }
+        return replace(request, **changes)  # type: ignore[arg-type]
+
+    def passage(self, fact: Fact, room: int) -> tuple[str, tuple[Mention, ...]]:
+        """The fact's text with its mentions, in about this many tokens."""
+        return self._informed(fact.prompts[0], fact, min(room, self.context), "", fact.mentions)
+
+    def question(self, fact: Fact, other: str) -> str:
+        """The fact's subject, which the model reads together with another text."""
+        return self._informed(fact.subject, fact, self.context, other)[0]
+
+    def reach(self, fact: Fact) -> Reach:
+        return self._reached.get(id(fact), (fact, Reach()))[1]
+
+    def _informed(
+        self, text: str, fact: Fact, room: int, tail: str, mentions: Sequence[Mention] = ()
+    ) -> tuple[str, tuple[Mention, ...]]:
+        scene = Scene.of(text, fact)
+        kept = [
+            list(self._fitting(method.additions(scene, self.notes), f"{text} {tail}", room - _MARGIN))
+            for method in self.methods
+        ]
+        self._note(scene, kept[-1])
+        # The branches of one mention each bring its tags.
+        edits = dict.fromkeys(edit for additions in kept for addition in additions for edit in addition.edits)
+        return edited(text, edits, mentions)
+
+    def _fitting(self, additions: Sequence["Addition"], text: str, room: int) -> Iterator["Addition"]:
+        """Added text never pushes a prompt out of the context."""
+        words = [addition.words for addition in additions if addition.words]
+        # No token is shorter than a byte, which spares most prompts the counting.
+        if not words or len(" ".join([text, *words]).encode(errors="replace")) <= room:
+            yield from additions
+            return
+        room -= self.count(text)
+        for addition in additions:
+            if (needed := self.count(f" {addition.words}\n")) <= room:
+                room -= needed
+                yield addition
+
+    def _note(self, scene: Scene, additions: Sequence["Addition"]) -> None:
+        linked = {addition.mention for addition in additions}
+        missed = sum(
+            not any(it.start < end and start < it.end for start, end in linked) for it in scene.mentions
+        )
+        added = None
+        if self.methods[-1].adds_text:
+            words = " ".join(addition.words for addition in additions).casefold()
+            added = any(last_occurrence(answer.casefold(), words) is not None for answer in scene.answers)
+        reach = Reach(len(linked) + missed, len(linked), added)
+        # An item with several prompts goes by the one that got the most.
+        if id(scene.fact) not in self._reached or reach > self.reach(scene.fact):
+            self._reached[id(scene.fact)] = scene.fact, reach

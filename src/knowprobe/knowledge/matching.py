@@ -1,0 +1,76 @@
+"""Finds names in a text."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from knowprobe.knowledge.entities import STOP_WORDS, Candidates, Entities
+from knowprobe.requests import BLANK
+
+# Chinese and Japanese put no spaces between words, so each of their characters counts as one.
+_LETTER = r"[^\W\u2e80-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]"
+_WORDS = re.compile(rf"{_LETTER}+|\S")
+_JOINED = re.compile(_LETTER * 2)
+_MOST_WORDS = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Match:
+    start: int
+    end: int
+    candidates: Candidates
+    table: int = 0
+
+
+def last_occurrence(name: str, text: str) -> int | None:
+    """Where the name last stands as whole words. A text's first letter may have been put in upper case."""
+    start = len(text) if name else -1
+    while start >= 0 and (start := text.rfind(name, 0, start + len(name) - 1)) >= 0:
+        if not _joined(text, start) and not _joined(text, start + len(name)):
+            return start
+    capitalised = name and text.startswith(name[0].upper() + name[1:]) and not _joined(text, len(name))
+    return 0 if capitalised else None
+
+
+def _joined(text: str, place: int) -> bool:
+    return place > 0 and bool(_JOINED.match(text, place - 1))
+
+
+def matches(entities: Entities, text: str, start: int, end: int) -> list[Match]:
+    """Every span of this part of the text that is some entity's name, the longest first."""
+    words = list(_WORDS.finditer(text, start, end))
+    spans = []
+    for first, word in enumerate(words):
+        for last in range(first, min(first + _MOST_WORDS, len(words))) if word[0].isalnum() else ():
+            if words[last][0] == BLANK:
+                break
+            if words[last][0].isalnum() and (entities.overlapping or _is_whole(words, first, last)):
+                spans.append((word.start(), words[last].end()))
+    named = entities.named([text[begin:stop] for begin, stop in spans])
+    found = [Match(*span, candidates) for span, candidates in zip(spans, named, strict=True) if candidates]
+    return sorted(found, key=lambda match: match.start - match.end)
+
+
+def _is_whole(words: Sequence[re.Match[str]], first: int, last: int) -> bool:
+    """Whether the span cuts no run of capitalised words: Paris Hilton does not mention Paris."""
+
+    def is_name(index: int) -> bool:
+        word = words[index][0] if 0 <= index < len(words) else ""
+        return word[:1].isupper() and word.lower() not in STOP_WORDS
+
+    return not (is_name(first) and is_name(first - 1)) and not (is_name(last) and is_name(last + 1))
+
+
+def apart(found: Sequence[Match]) -> list[Match]:
+    """Those that overlap no earlier one, in the text's order."""
+    kept, taken = [], set[int]()
+    for match in found:
+        if taken.isdisjoint(own := range(match.start, match.end)):
+            kept.append(match)
+            taken.update(own)
+    return sorted(kept, key=lambda match: match.start)
+
+
+def terms(text: str) -> list[str]:
+    """The words by which texts are compared."""
+    return [word for word in _WORDS.findall(text.casefold()) if word.isalnum() and word not in STOP_WORDS]

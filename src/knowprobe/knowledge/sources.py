@@ -1,0 +1,63 @@
+"""Reads the files that `--knowledge` names for `--inject text` and `--inject k-bert`."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from pathlib import Path
+
+from knowprobe.data.tables import fault, read_rows
+from knowprobe.errors import KnowprobeError
+from knowprobe.knowledge.retrieval import Passages
+from knowprobe.knowledge.stored import numbered_lines
+from knowprobe.knowledge.triples import Triple, Triples
+
+_COLUMNS = {
+    "subject": ("sub_label", "head", "sub"),
+    "relation": ("predicate", "pred", "predicate_id"),
+    "object": ("obj_label", "tail", "obj"),
+    "template": (),
+    "sub_uri": ("sub_id", "subject_id"),
+    "text": ("passage", "contents"),
+    "title": (),
+}
+_NEEDED = (("subject", "relation", "object"), ("text",))
+_NOT_TEXT = re.compile("[\ufdd0-\ufdef]")
+
+
+def read_knowledge(files: Sequence[Path]) -> Triples | Passages:
+    triples, passages = list[tuple[str, str, Triple]](), list[tuple[str, str]]()
+    for file in files:
+        for number, row in _rows(file):
+            row = {name: " ".join(_NOT_TEXT.sub(" ", cell).split()) for name, cell in row.items()}
+            if not all(map(row.get, _NEEDED[0])):
+                passages.append((row.get("title", ""), row["text"]))
+                continue
+            template = row.get("template", "")
+            if template and not ("[X]" in template and "[Y]" in template):
+                raise fault(file, number, "a template needs [X] for the subject and [Y] for the object.")
+            key = row.get("sub_uri") or (row["subject"] if re.fullmatch(r"Q\d+", row["subject"]) else "")
+            triples.append((row["subject"], key, Triple(_in_words(row["relation"]), row["object"], template)))
+    if triples and passages:
+        raise KnowprobeError("--knowledge has both triples and passages. Give one kind.")
+    if not triples and not passages:
+        raise KnowprobeError(f"{files[0]} has no triples and no passages.")
+    return Triples(triples) if triples else Passages(passages)
+
+
+def _rows(file: Path) -> Iterator[tuple[int, dict[str, str]]]:
+    if file.suffix.casefold() == ".txt":
+        yield from ((number, {"text": line}) for number, line in numbered_lines(file))
+    elif file.suffix.casefold() == ".spo":
+        for number, line in numbered_lines(file):
+            if len(cells := [cell.strip() for cell in line.split("\t")]) != 3 or not all(cells):
+                raise fault(file, number, "expected a subject, a relation and an object, with tabs between.")
+            yield number, dict(zip(_NEEDED[0], cells, strict=True))
+    else:
+        yield from read_rows(file, _COLUMNS, _NEEDED)
+
+
+@lru_cache(maxsize=4096)
+def _in_words(relation: str) -> str:
+    """`AtLocation` and `at_location` are "at location"."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", relation)
+    return relation if " " in relation else spaced.lower()

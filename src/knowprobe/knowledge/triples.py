@@ -1,0 +1,63 @@
+"""A user's triples, by their subjects."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+
+from knowprobe.knowledge.entities import Entities
+from knowprobe.knowledge.matching import terms
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Triple:
+    relation: str
+    """In plain words."""
+    object: str
+    template: str = ""
+
+    def sentence(self, subject: str) -> str:
+        if not self.template:
+            return f"{subject} {self.branch}."
+        return re.sub(r"\[[XY]\]", lambda slot: subject if slot[0] == "[X]" else self.object, self.template)
+
+    @property
+    def branch(self) -> str:
+        return f"{self.relation} {self.object}"
+
+
+class Triples:
+    def __init__(self, triples: Iterable[tuple[str, str, Triple]]) -> None:
+        """From each subject's name, its Wikidata id, which may be empty, and a triple."""
+        about: dict[tuple[str, str], set[Triple]] = {}
+        for name, key, triple in triples:
+            about.setdefault((name, key), set()).add(triple)
+        # A name without an id belongs to the one entity of that name, if there is just one.
+        keys: dict[str, list[str]] = {}
+        for name, key in about:
+            keys.setdefault(name, []).extend([key] * bool(key))
+        row_of: dict[str, int] = {}
+        names, self._about = [], list[set[Triple]]()
+        for name, key in sorted(about):
+            row = row_of.setdefault(
+                key or (keys[name][0] if len(keys[name]) == 1 else f" {name}"), len(row_of)
+            )
+            if row == len(self._about):
+                self._about.append(set())
+            self._about[row] |= about[name, key]
+            names.append((name, row))
+        self.subjects = Entities.from_pairs(
+            names, ((key, row) for key, row in row_of.items() if key[0] != " ")
+        )
+
+    def about(self, subject: int, prompt: str, most: int) -> list[Triple]:
+        """Those whose relations share the most words with the prompt. The file's order plays no part."""
+        asked = set(terms(prompt))
+        return sorted(
+            self._about[subject], key=lambda it: (-len(asked & _terms(it.relation, it.template)), it)
+        )[:most]
+
+
+@lru_cache(maxsize=4096)
+def _terms(relation: str, template: str) -> frozenset[str]:
+    return frozenset(terms(f"{relation} {template}")) - {"x", "y"}

@@ -1,0 +1,173 @@
+"""Gives a loaded model its entities or the user's knowledge, once it has shown that it can take them."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from knowprobe.engine.network import agree
+from knowprobe.engine.reads import PAD, lengths_of
+from knowprobe.errors import KnowprobeError
+from knowprobe.knowledge import methods
+from knowprobe.knowledge.entities import Entities
+from knowprobe.knowledge.informer import Informer
+from knowprobe.knowledge.linking import Linker
+from knowprobe.knowledge.markup import PLACEHOLDER, Note
+from knowprobe.knowledge.options import KnowledgeOptions
+from knowprobe.knowledge.retrieval import Passages
+from knowprobe.knowledge.sources import read_knowledge
+from knowprobe.knowledge.triples import Triples
+from knowprobe.knowledge.vectors import read_vectors
+from knowprobe.models.encoder import Encoder, map_passages
+from knowprobe.models.libraries import quiet
+from knowprobe.models.model import Model
+from knowprobe.models.passages import Passage, with_mentions
+
+Floats = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class _Space:
+    """Vectors of entities and words, and the map to a model's inputs if the user gives one."""
+
+    file: Path
+    entities: Entities
+    vectors: Floats
+    words: Mapping[str, Floats]
+    mapping: Floats | None
+
+
+@dataclass(frozen=True)
+class Injection:
+    """It reads its files once, however many models it is given to."""
+
+    options: KnowledgeOptions
+
+    @cached_property
+    def source(self) -> Triples | Passages | _Space | None:
+        options = self.options
+        if options.method == "e-bert":
+            return _read_space(options.files)
+        source = read_knowledge(options.files) if options.method else None
+        if options.method == "k-bert" and isinstance(source, Passages):
+            raise KnowprobeError(
+                f"--inject k-bert needs triples, and {options.files[0]} has passages. Use --inject text."
+            )
+        return source
+
+    def into(self, model: Model) -> Model:
+        options, source = self.options, self.source
+        ways: list[methods.Method] = []
+
+        def linker(*tables: Entities) -> Linker:
+            return Linker(tables, options.wrong_links)
+
+        if model.entity_input:
+            ways.append(methods.Links(linker(*(model.entity_input.entities if options.entities else ()))))
+        if isinstance(source, _Space):
+            _check_vectors(model)
+            vectors, mapping = source.vectors, _mapping(source, model)
+            model = replace(model, vectors=lambda rows: vectors[list(rows)] @ mapping)
+            ways.append(methods.EntityVectors(linker(source.entities), options.setting == "replace"))
+        elif isinstance(source, Passages):
+            ways.append(methods.Retrieved(linker(), source, int(options.setting)))
+        elif source and options.method == "text":
+            ways.append(methods.Statements(linker(source.subjects), source, int(options.setting)))
+        elif source:
+            _check_trees(model)
+            ways.append(methods.SentenceTree(linker(source.subjects), source, int(options.setting)))
+        if ways:
+            tokens = model.tokens
+            model.informer = Informer(
+                ways,
+                model.marks.notes,
+                lambda text: int(lengths_of(tokens.encode([text]).ids)[0]),
+                model.context,
+            )
+        return model
+
+
+def _read_space(files: tuple[Path, ...]) -> _Space:
+    maps = [file for file in files if file.suffix.casefold() == ".npy"]
+    tables = [file for file in files if file not in maps]
+    if len(tables) != 1 or len(maps) > 1:
+        raise KnowprobeError("--inject e-bert takes one text file of vectors, and at most one map as .npy.")
+    try:
+        mapping = np.load(maps[0], allow_pickle=False).astype(np.float32) if maps else None
+    except (OSError, ValueError, EOFError) as error:
+        raise KnowprobeError(f"{maps[0]} is not a matrix of numbers in NumPy's format.") from error
+    return _Space(tables[0], *read_vectors(tables[0]), mapping)
+
+
+@torch.no_grad()
+def _mapping(space: _Space, model: Model) -> Floats:
+    """W, so that `vector @ W` is an input. Unless it is given, the least-squares fit on the shared words."""
+    embed, width = model.module.get_input_embeddings(), space.vectors.shape[1]
+    if space.mapping is not None:
+        needed = (width, embed.weight.shape[1])
+        if space.mapping.shape != needed:
+            raise KnowprobeError(
+                f"The map has the shape {space.mapping.shape}, and these vectors and this model need "
+                f"{needed}. Leave it out to have one fitted."
+            )
+        return space.mapping
+    # The table's words may number millions, so only those that the vocabulary spells are tokenised.
+    pieces = model.tokenizer.batch_decode([[token] for token in range(len(model.tokenizer))])
+    words = sorted({word for piece in pieces if (word := piece.strip()) in space.words})
+    ids = model.tokens.single_tokens(words) if words else np.empty(0, np.int64)
+    if (shared := int((ids != PAD).sum())) < width:
+        raise KnowprobeError(
+            f"{space.file} has {shared:,} words that are tokens of the model, and fitting a map takes at "
+            f"least {width:,}. Add the map as a second --knowledge file."
+        )
+    given = np.stack([space.words[word] for word, token in zip(words, ids, strict=True) if token != PAD])
+    wanted = embed(torch.as_tensor(ids[ids != PAD], device=model.device)).cpu().double().numpy()
+    return np.linalg.lstsq(given.astype(np.float64), wanted)[0].astype(np.float32)
+
+
+def _check_vectors(model: Model) -> None:
+    """A token's own embedding, given as a vector, has to change nothing."""
+
+    def holds() -> bool:
+        ids = model.tokens.encode([f"{PLACEHOLDER} is in Europe"]).ids[0]
+        own = model.module.get_input_embeddings()(torch.as_tensor(ids[:1], device=model.device))
+        trial = replace(model, vectors=lambda rows: own.float().cpu().numpy())
+        vector = model.marks.notes.around(Note("vector", ((0, 1.0),)), PLACEHOLDER)
+        return _same(trial, *_passages(trial, f"{vector} is in Europe", f"{PLACEHOLDER} is in Europe"))
+
+    _require(holds, "--inject e-bert needs a model that takes embeddings in place of token ids")
+
+
+def _check_trees(model: Model) -> None:
+    """A branch without a head has to change nothing of the sentence, nor move the words behind it."""
+
+    def holds() -> bool:
+        branch = model.marks.notes.around(Note("branch"), "a b c")
+        return model.family == "masked" and _same(
+            model, *_passages(model, f"Rome {branch} is in Europe", "Rome is in Europe")
+        )
+
+    _require(holds, "--inject k-bert needs a masked model that takes positions and a visible matrix")
+
+
+def _passages(model: Model, *texts: str) -> list[Passage]:
+    return list(filter(None, with_mentions(model, [(text, ()) for text in texts], (), model.context)))
+
+
+def _same(model: Model, first: Passage, second: Passage) -> bool:
+    encoder = Encoder(model, "whole")
+    last = map_passages(model, lambda passages: encoder.states(passages)[:, -1], [first, second])
+    return agree(last[0], last[1], 2e-2 if model.as_stored else 1e-4)
+
+
+def _require(holds: Callable[[], bool], needs: str) -> None:
+    # Whatever a module raises on arguments that it was not made for, it cannot take them.
+    with suppress(Exception), quiet(), torch.no_grad():
+        if holds():
+            return
+    raise KnowprobeError(f"{needs}, and this one does not. Use --inject text.")
