@@ -1,0 +1,1 @@
+"""The forward passes that no stock class has, built from stock layers."""
