@@ -38,6 +38,10 @@ class Episodes(Method):
     max_length: Length
 
 
+class Untrained(Method):
+    max_length: Length
+
+
 class Frozen(Method):
     max_length: Length
     seed: NonNegativeInt
@@ -71,4 +75,5 @@ METHODS: dict[str, type[Method]] = {
     "frozen": Frozen,
     "episodes": Episodes,
     "as_is": AsIs,
+    "untrained": Untrained,
 }

@@ -1,0 +1,57 @@
+"""Checkpoints that come with a head for a graph: KG-BERT's, and those that `--save` wrote."""
+
+import json
+from collections.abc import Sequence
+
+import torch
+from safetensors import safe_open
+from torch import Tensor
+
+from knowprobe.errors import Unavailable
+from knowprobe.models.encoder import inputs_of
+from knowprobe.models.passages import Passage
+from knowprobe.training.graph_encoders import BiEncoder, GraphLearner
+
+
+def take_own_head(learner: GraphLearner) -> None:
+    """Make the learner answer with the head of its model's checkpoint."""
+    (_saved if learner.model.head_file else _stock)(learner)
+
+
+def _saved(learner: GraphLearner) -> None:
+    with safe_open(learner.model.head_file, "pt") as file:
+        if file.metadata().get("role") != learner.role:
+            raise Unavailable("the checkpoint's head was tuned for another kind of task")
+        rows = _places(json.loads(file.metadata()["classes"]), learner.classes)
+        learner.table.load_state_dict({name: file.get_tensor(name)[rows] for name in ("weight", "bias")})
+
+
+def _stock(learner: GraphLearner) -> None:
+    model, module = learner.model, learner.model.module
+    if isinstance(learner, BiEncoder):
+        raise Unavailable("the checkpoint has no relation vectors, as one from --save has")
+    if not type(module).__name__.endswith("ForSequenceClassification"):
+        raise Unavailable("the checkpoint has no classification head")
+    labels = [str(module.config.id2label[index]) for index in range(module.config.num_labels)]
+    numbered = [label.removeprefix("LABEL_") for label in labels] == [str(it) for it in range(len(labels))]
+    if numbered and len(labels) != len(learner.classes):
+        raise Unavailable(
+            f"the checkpoint's head has {len(labels):,} labels, where the task has {len(learner.classes):,}"
+        )
+    columns = list(range(len(labels))) if numbered else _places(labels, learner.classes)
+
+    def logits(passages: Sequence[Passage]) -> Tensor:
+        # Without a padding id, transformers finds a causal model's last token only in batches of one.
+        alone = model.family == "causal" and module.config.pad_token_id is None
+        parts = [[passage] for passage in passages] if alone else [passages]
+        return torch.cat([module(**inputs_of(part, model, module)).logits for part in parts])[:, columns]
+
+    learner.logits = logits
+
+
+def _places(labels: Sequence[str], classes: Sequence[str]) -> list[int]:
+    """Where the head has each of the task's classes."""
+    place = {label.casefold(): index for index, label in enumerate(labels)}
+    if lacking := [name for name in classes if name.casefold() not in place]:
+        raise Unavailable(f"the checkpoint's head lacks the task's label '{lacking[0]}'")
+    return [place[name.casefold()] for name in classes]
