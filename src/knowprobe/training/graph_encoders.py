@@ -1,15 +1,12 @@
 """The two ways to score a graph's triples: KG-BERT's cross-encoder, and KEPLER's bi-encoder."""
 
-import json
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial, reduce
 from pathlib import Path
-from typing import ClassVar
 
 import numpy as np
 import torch
-from safetensors.torch import save_file
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -18,12 +15,11 @@ from knowprobe.data.facts import Fact
 from knowprobe.data.graph import HEAD, RELATION, TAIL, VERDICTS, Graph, Ints, Triple
 from knowprobe.hashing import digest
 from knowprobe.kinds.completion import Completion, Verdict
-from knowprobe.models.checkpoint import HEAD_FILE
 from knowprobe.models.encoder import Encoder, map_passages
 from knowprobe.models.model import Model
 from knowprobe.models.passages import Passage
 from knowprobe.requests import Answer, Labelled
-from knowprobe.training.heads import Advance, Example, Learner
+from knowprobe.training.heads import Advance, Example, Learner, Logits, new_linear, save_head
 from knowprobe.training.ranks import Journal, merged, part_of, ranked, tally
 from knowprobe.training.triples import Wording, corrupted
 
@@ -39,19 +35,12 @@ _RELATION_PACE = 20
 class GraphLearner(Learner):
     """The model's vector for a passage, and a table with a row for each of `classes`."""
 
-    role: ClassVar[str]
-    """What a saved head calls itself."""
-
     def __init__(self, model: Model, graph: Graph, kind: Completion | Verdict, max_length: int) -> None:
         super().__init__(model)
         self.graph, self.kind, self.journal = graph, kind, Journal()
         self.wording, self.encoder = Wording(model, graph, max_length), Encoder(model, "whole")
-        width = map_passages(model, self.encoder, [Passage(tuple(model.sample.tolist()))]).shape[1]
-        self.dropout, self.table = nn.Dropout(0.1), nn.Linear(width, len(self.classes))
-        nn.init.normal_(self.table.weight, std=0.02)
-        nn.init.zeros_(self.table.bias)
-        self.table.to(model.device)
-        self.logits: Callable[[Sequence[Passage]], Tensor] = self._own_logits
+        self.dropout, self.table = nn.Dropout(0.1), new_linear(model, self.encoder, 0, len(self.classes))
+        self.logits: Logits = self._own_logits
         """A checkpoint's own classifier may take its place."""
         size = "cpu" if model.device.type == "cpu" else "other"
         self._passes, self._scores = PASSES[size], SCORES[size]
@@ -75,8 +64,7 @@ class GraphLearner(Learner):
 
     def save(self, folder: Path) -> None:
         super().save(folder)
-        described = {"role": self.role, "classes": json.dumps(self.classes), "markers": "[]"}
-        save_file(self.table.state_dict(), folder / HEAD_FILE, described)
+        save_head(self.table, self.classes, (), folder)
 
     def _own_logits(self, passages: Sequence[Passage]) -> Tensor:
         logits: Tensor = self.table(self.dropout(self.encoder(passages).to(self.table.weight)))
@@ -99,8 +87,6 @@ class _CrossEncoder(GraphLearner):
 class RelationPredictor(_CrossEncoder):
     """Reads a head and a tail, and has a logit for each relation."""
 
-    role = "relation"
-
     def passages(self, triples: Ints) -> list[Passage]:
         return self.wording.triples(triples, (HEAD, TAIL))
 
@@ -121,8 +107,6 @@ class RelationPredictor(_CrossEncoder):
 
 class TripleClassifier(_CrossEncoder):
     """Reads a whole triple, and has a logit for false and one for true."""
-
-    role = "triple"
 
     @property
     def classes(self) -> Sequence[str]:
@@ -188,16 +172,19 @@ class LinkPredictor(TripleClassifier):
 class BiEncoder(GraphLearner):
     """TransE over texts: a triple scores margin - |head + relation - tail|.
 
-    An entity is the model's vector for its text. A relation has a vector of its own, which is zero before training.
+    An entity is the model's vector for its text. A relation has a vector of its own, zero before training.
     """
-
-    role = "translation"
 
     def __init__(self, model: Model, graph: Graph, kind: Completion, max_length: int) -> None:
         super().__init__(model, graph, kind, max_length)
         nn.init.zeros_(self.table.weight)
         self.table.bias.requires_grad_(False)
         self._margin, self._drawn_from = kind.margin, np.empty(0, np.int64)
+
+    @property
+    def classes(self) -> Sequence[str]:
+        """Named so that no classifier of relations is taken for these, nor the reverse."""
+        return [f"vector of {relation}" for relation in self.graph.relations]
 
     @property
     def relations(self) -> Tensor:

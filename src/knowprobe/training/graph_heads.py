@@ -7,6 +7,7 @@ import torch
 from safetensors import safe_open
 from torch import Tensor
 
+from knowprobe.data.graph import VERDICTS
 from knowprobe.errors import Unavailable
 from knowprobe.models.encoder import inputs_of
 from knowprobe.models.passages import Passage
@@ -20,8 +21,6 @@ def take_own_head(learner: GraphLearner) -> None:
 
 def _saved(learner: GraphLearner) -> None:
     with safe_open(learner.model.head_file, "pt") as file:
-        if file.metadata().get("role") != learner.role:
-            raise Unavailable("the checkpoint's head was tuned for another kind of task")
         rows = _places(json.loads(file.metadata()["classes"]), learner.classes)
         learner.table.load_state_dict({name: file.get_tensor(name)[rows] for name in ("weight", "bias")})
 
@@ -51,7 +50,9 @@ def _stock(learner: GraphLearner) -> None:
 
 def _places(labels: Sequence[str], classes: Sequence[str]) -> list[int]:
     """Where the head has each of the task's classes."""
-    place = {label.casefold(): index for index, label in enumerate(labels)}
-    if lacking := [name for name in classes if name.casefold() not in place]:
-        raise Unavailable(f"the checkpoint's head lacks the task's label '{lacking[0]}'")
-    return [place[name.casefold()] for name in classes]
+    place = {
+        label.lower() if label.lower() in VERDICTS else label: index for index, label in enumerate(labels)
+    }
+    if lacking := [name for name in classes if name not in place]:
+        raise Unavailable(f"the checkpoint's head lacks the label '{lacking[0]}', so it is for another task")
+    return [place[name] for name in classes]
