@@ -1,10 +1,10 @@
 """Finds a checkpoint's files and fingerprints them. This needs no torch, so stored results return at once."""
 
 import hashlib
-import json
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,10 @@ from typing import Any
 from knowprobe.data.cache import cache_folder, write_cached
 from knowprobe.errors import KnowprobeError
 from knowprobe.hashing import digest
+from knowprobe.knowledge.stored import identity
+from knowprobe.models.keplm.archives import stem, unpacked
+from knowprobe.models.keplm.registry import Recognised, recognise
+from knowprobe.models.keplm.release import Base, Release, read_json
 
 HEAD_FILE = "knowprobe_head.safetensors"
 TOKENIZER_FILES = (
@@ -53,13 +57,20 @@ class Checkpoint:
     revision: str | None = None
     base: "Checkpoint | None" = None
     """What this is a PEFT adapter of."""
+    found: Recognised | None = None
+    """The knowledge-enhanced system that it is a release of."""
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of the content of weights, config and tokenizer."""
+        """A hash of the content of weights, config, tokenizer and side files."""
+        taken = [_file_digest(file) for file in self.found.files] if self.found else []
+        if self.found and self.found.release.load:
+            heads = _matching(self.folder, [HEAD_FILE])
+            return digest(self.found.release.system, [*map(_file_digest, (*self.weights, *heads))], taken)
         patterns = (*_SETTINGS, "*.py") if "auto_map" in self.config else _SETTINGS
-        files = {*self.weights, *(file for pattern in patterns for file in self.folder.glob(pattern))}
-        return digest({file.name: _file_digest(file) for file in files}, self.base and self.base.fingerprint)
+        files = {*self.weights, *_matching(self.folder, patterns)}
+        own = digest({file.name: _file_digest(file) for file in files}, self.base and self.base.fingerprint)
+        return digest(own, taken) if taken else own
 
     @property
     def quantization(self) -> str | None:
@@ -70,7 +81,15 @@ class Checkpoint:
 
     @property
     def has_tokenizer(self) -> bool:
-        return any(any(self.folder.glob(pattern)) for pattern in TOKENIZER_FILES)
+        return bool(_matching(self.folder, TOKENIZER_FILES))
+
+    @property
+    def release(self) -> Release | None:
+        return self.base.release if self.base else self.found.release if self.found else None
+
+    @property
+    def takes_entities(self) -> bool:
+        return bool(self.release and self.release.entity_input)
 
 
 def locate(
@@ -78,42 +97,101 @@ def locate(
     revision: str | None = None,
     base_model: str | None = None,
     *,
+    knowledge: Sequence[Path] = (),
     offline: bool = False,
 ) -> Checkpoint:
-    """The checkpoint in a folder or, downloaded if need be, on the Hub."""
-    folder = Path(model).expanduser()
+    """The checkpoint in a folder, a file or an archive or, downloaded if need be, on the Hub."""
+    place, sides = Path(model).expanduser(), [Path(path).expanduser() for path in knowledge]
     if not str(model).strip():
         raise KnowprobeError("--model is empty. Give a Hub id or a folder.")
-    if folder.is_file():
-        raise KnowprobeError(f"{folder} is a file. Give the folder that holds config.json and the weights.")
-    if folder.is_dir():
+    if absent := [path for path in sides if not path.exists()]:
+        raise KnowprobeError(f"--knowledge names {absent[0]}, which does not exist.")
+    if place.exists():
         if revision:
-            raise KnowprobeError(f"--revision is for models on the Hub, and {folder} is a folder.")
-        name = folder.resolve().name
-        if name.startswith("checkpoint-"):  # Every training run has such folders.
-            name = f"{folder.resolve().parent.name}/{name}"
+            raise KnowprobeError(f"--revision is for models on the Hub, and {place} is on this machine.")
+        name, place = _name(place), unpacked(place)
     else:
-        name, folder = str(model), _download(str(model), revision, offline)
-        revision = folder.name
+        name, place = str(model), _download(str(model), revision, offline)
+        revision = place.name
 
-    if (folder / "adapter_config.json").is_file():
-        config = _read_json(folder / "adapter_config.json")
-        wanted = base_model or config.get("base_model_name_or_path")
-        if not wanted:
-            raise KnowprobeError(
-                f"{name} is an adapter that does not name its base model. Give --base-model."
-            )
-        try:
-            base = locate(wanted, None if base_model else config.get("revision"), offline=offline)
-        except KnowprobeError as error:
-            raise KnowprobeError(f"{name} is an adapter. {error} --base-model names another base.") from error
-        return Checkpoint(name, folder, config, _weights(folder, _ADAPTER_WEIGHTS), revision, base)
-    if base_model:
-        raise KnowprobeError(f"--base-model is for adapters, and {name} has no adapter_config.json.")
-    return Checkpoint(name, folder, _read_json(folder / "config.json"), _weights(folder, _WEIGHTS), revision)
+    if (place / "adapter_config.json").is_file():
+        return _adapter(name, place, revision, base_model, sides, offline)
+    is_stock = (place / "config.json").is_file() and any((place / file).is_file() for file in _WEIGHTS)
+    weights = _weights(place, _WEIGHTS) if is_stock else ()
+    found = recognise(name, place, weights, sides, partial(_base, name, base_model, offline))
+    if found and found.release.load:
+        checkpoint = Checkpoint(name, found.weights.parent, {}, (found.weights,), revision, found=found)
+    elif place.is_file():
+        raise KnowprobeError(
+            f"{place} is a file, and in no known layout of a release (docs/keplm.md lists them). For a Hugging "
+            "Face checkpoint, give the folder that holds config.json and the weights."
+        )
+    else:
+        config = read_json(place / "config.json")
+        checkpoint = Checkpoint(name, place, config, _weights(place, _WEIGHTS), revision, found=found)
+    if base_model and not (found and found.has_used_base):
+        raise KnowprobeError(
+            f"--base-model is for adapters and for releases that lack a part, and {name} is neither."
+        )
+    if sides and not checkpoint.takes_entities:
+        raise KnowprobeError(
+            f"{name} has no entity input, so it takes no side files. --inject adds knowledge to any model."
+        )
+    return checkpoint
 
 
-def _download(name: str, revision: str | None, offline: bool) -> Path:
+def _name(place: Path) -> str:
+    # A file in the Hub's cache is a link to a hash.
+    place = place.resolve() if place.is_dir() else place.parent.resolve() / place.name
+    # Every training run and every release has such names.
+    usual = ("ckpt_of_step", "model.", "pytorch_model.", "weights.") if place.is_file() else ("checkpoint-",)
+    if place.name.startswith(usual):
+        return f"{place.parent.name}/{place.name}"
+    return stem(place) if place.is_file() else place.name
+
+
+def _adapter(
+    name: str, folder: Path, revision: str | None, base_model: str | None, sides: list[Path], offline: bool
+) -> Checkpoint:
+    config = read_json(folder / "adapter_config.json")
+    wanted = base_model or config.get("base_model_name_or_path")
+    if not wanted:
+        raise KnowprobeError(f"{name} is an adapter that does not name its base model. Give --base-model.")
+    try:
+        base = locate(
+            wanted, None if base_model else config.get("revision"), knowledge=sides, offline=offline
+        )
+        if base.release and base.release.load:
+            raise KnowprobeError(f"Its base, {base.name}, is not a Hugging Face checkpoint.")
+    except KnowprobeError as error:
+        raise KnowprobeError(f"{name} is an adapter. {error} --base-model names another base.") from error
+    return Checkpoint(name, folder, config, _weights(folder, _ADAPTER_WEIGHTS), revision, base)
+
+
+def _base(name: str, chosen: str | None, offline: bool, default: str | Path, with_weights: bool) -> Base:
+    source = default if isinstance(default, Path) else chosen or default
+    try:
+        if not source:
+            raise KnowprobeError("Its sizes fit no usual one.")
+        folder = Path(source).expanduser()
+        if not folder.is_dir():
+            folder = _download(str(source), None, offline, with_weights)
+        config, weights = (
+            read_json(folder / "config.json"),
+            _weights(folder, _WEIGHTS) if with_weights else (),
+        )
+        if not _matching(folder, TOKENIZER_FILES):
+            raise KnowprobeError(f"{folder} has no tokenizer.json or vocabulary file.")
+    except KnowprobeError as error:
+        raise KnowprobeError(f"{name} needs a base model. {error} --base-model names one.") from error
+    return Base(folder, config, weights, (*weights, *_matching(folder, _SETTINGS)))
+
+
+def _matching(folder: Path, patterns: Sequence[str]) -> list[Path]:
+    return sorted({file for pattern in patterns for file in folder.glob(pattern)})
+
+
+def _download(name: str, revision: str | None, offline: bool, with_weights: bool = True) -> Path:
     from huggingface_hub import errors, snapshot_download
     from huggingface_hub.utils.tqdm import tqdm
 
@@ -124,8 +202,8 @@ def _download(name: str, revision: str | None, offline: bool) -> Path:
             super().__init__(*args, **kwargs | {"delay": 2, "leave": False, "disable": None})
 
     try:
-        for weights in (_SAFETENSORS, _PICKLES):
-            patterns = [*_SETTINGS, "*.py", *weights]
+        for weights in (_SAFETENSORS, _PICKLES) if with_weights else ((),):
+            patterns = [*_SETTINGS, "*.py", "ernie_config.json", *weights]
             folder = Path(
                 snapshot_download(
                     name,
@@ -136,7 +214,7 @@ def _download(name: str, revision: str | None, offline: bool) -> Path:
                     tqdm_class=Bar,
                 )
             )
-            if any(any(folder.glob(pattern)) for pattern in weights):
+            if _matching(folder, weights):
                 break
     except errors.HFValidationError as error:
         raise KnowprobeError(f"There is no folder {name}, and that is not a Hub id either.") from error
@@ -165,7 +243,7 @@ def _weights(folder: Path, names: tuple[str, ...]) -> tuple[Path, ...]:
         )
     if file.suffix != ".json":
         return (file,)
-    shards = tuple(folder / name for name in sorted(set(_read_json(file).get("weight_map", {}).values())))
+    shards = tuple(folder / name for name in sorted(set(read_json(file).get("weight_map", {}).values())))
     if missing := [shard.name for shard in shards if not shard.is_file()]:
         raise KnowprobeError(
             f"{file} names {missing[0]}, which is missing. Copy or download the checkpoint again."
@@ -173,26 +251,12 @@ def _weights(folder: Path, names: tuple[str, ...]) -> tuple[Path, ...]:
     return shards
 
 
-def _read_json(file: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(file.read_bytes()))
-    except FileNotFoundError as error:
-        raise KnowprobeError(
-            f"{file.parent} has no {file.name}, so it is not a Hugging Face checkpoint."
-        ) from error
-    except (ValueError, TypeError) as error:
-        raise KnowprobeError(f"{file} is not a valid JSON object: {error}.") from error
-
-
 def _file_digest(file: Path) -> str:
-    status = file.stat()
-    # No tool can overwrite a file and keep its change time.
-    key = digest(str(file.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
-    remembered = cache_folder() / "digests" / key
+    remembered = cache_folder() / "digests" / identity(file)
     with suppress(OSError):
         return remembered.read_text()
     with file.open("rb") as stream:
         found = hashlib.file_digest(stream, "sha256").hexdigest()
-    if status.st_size > 2**25:
+    if file.stat().st_size > 2**25:
         write_cached(remembered, found)
     return found

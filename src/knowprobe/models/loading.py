@@ -23,17 +23,23 @@ def load_model(
     batch_size: int | None = None,
     trust_remote_code: bool = False,
 ) -> Model:
-    place, base = choose_device(device), checkpoint.base or checkpoint
+    place, base, release = choose_device(device), checkpoint.base or checkpoint, checkpoint.release
     with quiet():
-        with refusing(base.folder / "config.json"):
-            config = _config(base, trust_remote_code)
-        family = family_of(config, base.name)
-        tokenizer = _tokenizer(checkpoint if checkpoint.has_tokenizer else base, trust_remote_code)
-        module, headless = load_module(base, config, family, place, trust_remote_code)
+        if release and release.load:
+            with refusing(checkpoint.name):
+                loaded = release.load()
+                module = loaded.module.to(choose_device(None) if place == "auto" else place)
+            family: Family = family_of(module.config, base.name) if _is_stock(module.config) else "masked"
+            tokenizer, headless = loaded.tokenizer, loaded.headless
+        else:
+            with refusing(base.folder / "config.json"):
+                config = _config(base, trust_remote_code)
+            family = family_of(config, base.name)
+            tokenizer = _tokenizer(checkpoint if checkpoint.has_tokenizer else base, trust_remote_code)
+            module, headless = load_module(base, config, family, place, trust_remote_code)
         adapter = adapt(module, checkpoint) if checkpoint.base else None
-        check_vocabulary(
-            tokenizer, module, f"the tokenizer in {checkpoint.folder}", checkpoint.weights[0].name
-        )
+        source = tokenizer.name_or_path or checkpoint.folder
+        check_vocabulary(tokenizer, module, f"the tokenizer in {source}", checkpoint.weights[0].name)
         with refusing(checkpoint.name):
             head_file = checkpoint.folder / HEAD_FILE
             return Model(
@@ -45,7 +51,12 @@ def load_model(
                 headless,
                 adapter,
                 head_file if head_file.exists() else None,
+                release.entity_input(module) if release and release.entity_input else None,
             )
+
+
+def _is_stock(config: Any) -> bool:
+    return config.model_type in transformers.CONFIG_MAPPING
 
 
 def _config(checkpoint: Checkpoint, trusted: bool) -> Any:

@@ -66,6 +66,8 @@ def load_module(
     missing = {*report["missing_keys"], *(entry[0] for entry in report["mismatched_keys"])}
     # A tuned head may read the pooler.
     missing = {name for name in missing if not _HARMLESS.search(name) or (tuned and "pooler" in name)}
+    if config.model_type == "luke" and not tuned:
+        missing = _complete_luke(module, missing)
     # T5 ties its output matrix to the input's when the file has none, whatever the config says.
     if (
         family == "seq2seq"
@@ -75,12 +77,25 @@ def load_module(
         missing |= {"lm_head.weight"}.difference(*files.values())
     foreign = {name for name in report["unexpected_keys"] if _FOREIGN_HEAD.search(name)}
     head = set() if tuned else missing - _body(module, family)
-    _check(checkpoint, type(module).__name__, missing - head, set(report["unexpected_keys"]) - foreign)
+    check_weights(
+        checkpoint.name, type(module).__name__, missing - head, set(report["unexpected_keys"]) - foreign
+    )
     if tuned:
         return module, f"{checkpoint.name} is a {tuned}, which has no head that predicts words"
     if head:
         return module, f"{checkpoint.name} lacks the weights that predict words: {_listed(head)}"
     return module, f"{checkpoint.name} has a head of its own: {_listed(foreign)}" if foreign else None
+
+
+def _complete_luke(module: Any, missing: set[str]) -> set[str]:
+    """transformers leaves LUKE's output matrix random when the file omits it as a repeat of the embeddings."""
+    if "lm_head.decoder.weight" in missing and module.config.tie_word_embeddings:
+        module.lm_head.decoder.weight = torch.nn.Parameter(
+            module.get_input_embeddings().weight.detach().clone()
+        )
+        missing = missing - {"lm_head.decoder.weight"}
+    # No task predicts entities.
+    return {name for name in missing if not name.startswith("entity_predictions.")}
 
 
 def adapt(module: Any, adapter: Checkpoint) -> Any:
@@ -94,7 +109,7 @@ def adapt(module: Any, adapter: Checkpoint) -> Any:
             raise KnowprobeError(f"{adapter.name} adds tokens of its own, which is not supported. LoRA is.")
         wrapped = peft.PeftModel(module, config)
         report = wrapped.load_adapter(str(adapter.folder), "default")
-    _check(adapter, "the base model", report.missing_keys, report.unexpected_keys)
+    check_weights(adapter.name, "the base model", report.missing_keys, report.unexpected_keys)
     return wrapped
 
 
@@ -155,15 +170,15 @@ def _body(module: Any, family: Family) -> set[str]:
     return {name for name, tensor in module.state_dict(keep_vars=True).items() if id(tensor) in needed}
 
 
-def _check(checkpoint: Checkpoint, consumer: str, missing: Collection[str], unused: Collection[str]) -> None:
+def check_weights(model: str, consumer: str, missing: Collection[str], unused: Collection[str]) -> None:
     if missing:
         raise KnowprobeError(
-            f"{checkpoint.name} lacks weights that {consumer} needs, or has them in another shape: "
+            f"{model} lacks weights that {consumer} needs, or has them in another shape: "
             f"{_listed(missing)}. They would be random. Check that config.json belongs to these weights."
         )
     if unused := [name for name in unused if not _HARMLESS.search(name)]:
         raise KnowprobeError(
-            f"{checkpoint.name} has weights that {consumer} would drop: {_listed(unused)}. "
+            f"{model} has weights that {consumer} would drop: {_listed(unused)}. "
             "The scores would be another model's. If they play no part, save the checkpoint without them."
         )
 

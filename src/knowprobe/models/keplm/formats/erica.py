@@ -1,0 +1,30 @@
+"""ERICA: a bare BERT or RoBERTa encoder, nested one level down."""
+
+from functools import partial
+from pathlib import Path
+
+from knowprobe.models.keplm.release import Base, Download, Loaded, Release
+
+# The key is the same for RoBERTa.
+_KEY = "bert-base"
+
+
+def recognises(download: Download) -> bool:
+    return download.shapes.keys() == {_KEY} and isinstance(download.shapes[_KEY], dict)
+
+
+def read(download: Download) -> Release:
+    base = download.base(download.shapes[_KEY]["embeddings.word_embeddings.weight"])
+    return Release("ERICA", partial(_load, download.name, download.file, base))
+
+
+def _load(name: str, file: Path, base: Base) -> Loaded:
+    from transformers import BertModel, RobertaModel
+
+    from knowprobe.models.keplm.assembly import assemble, base_tokenizer
+    from knowprobe.models.keplm.pickles import read_weights
+
+    kind = RobertaModel if base.config.get("model_type") == "roberta" else BertModel
+    module = assemble(name, kind, base.config, read_weights(file)[_KEY])
+    headless = f"{name} is an ERICA checkpoint, which is released without a head that predicts words"
+    return Loaded(module, base_tokenizer(base), headless)

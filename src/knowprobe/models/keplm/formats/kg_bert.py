@@ -1,0 +1,26 @@
+"""KG-BERT: a BERT classifier as pytorch_pretrained_bert wrote it, whose config names no type and no labels."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from knowprobe.models.keplm.release import Download, Loaded, Release, read_json
+
+
+def recognises(download: Download) -> bool:
+    is_classifier = {"bert.pooler.dense.weight", "classifier.weight"} <= download.shapes.keys()
+    is_plain = not any("_ent" in name or name.startswith("cls.") for name in download.shapes)
+    return is_classifier and is_plain and "model_type" not in download.config
+
+
+def read(download: Download) -> Release:
+    settings = read_json(download.beside("config.json", "bert_config.json"))
+    settings |= {"num_labels": download.shapes["classifier.weight"][0]}
+    return Release("KG-BERT", partial(_load, download.name, download.file, settings, download.word_pieces()))
+
+
+def _load(name: str, file: Path, settings: dict[str, Any], vocabulary: Path) -> Loaded:
+    from knowprobe.models.keplm.assembly import assemble_classifier, read_tokenizer
+    from knowprobe.models.keplm.pickles import read_weights
+
+    return assemble_classifier(name, settings, read_weights(file), read_tokenizer(vocabulary))

@@ -1,0 +1,150 @@
+"""ERNIE's encoder, whose upper layers fuse a stream of entities with the words, and CokeBERT's on top of it."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers import BertConfig, BertForMaskedLM, BertModel
+from transformers.modeling_outputs import BaseModelOutput
+from transformers.models.bert import modeling_bert
+
+from knowprobe.models.keplm.networks.parts import narrower, visibility
+from knowprobe.models.keplm.release import OWN_TYPE
+
+
+class FusionConfig(BertConfig):  # type: ignore[misc]
+    """Further fields: `fusions`, which is sim, mix or norm for each layer, `entity_size`, `entity_heads`,
+    `entity_bias`, and for CokeBERT `graph_size` and `context_token_id`."""
+
+    model_type = f"{OWN_TYPE}fusion"
+
+
+class FusionLayer(nn.Module):
+    """A BERT layer whose feed-forward part both streams share. Its tensors keep the authors' names."""
+
+    def __init__(self, config: Any, *, attends: bool) -> None:
+        super().__init__()
+        self.attention = modeling_bert.BertAttention(config)
+        self.intermediate, self.output = (
+            modeling_bert.BertIntermediate(config),
+            modeling_bert.BertOutput(config),
+        )
+        width, self.attends = config.entity_size, attends
+        if attends:
+            own = narrower(
+                config,
+                hidden_size=width,
+                num_attention_heads=config.entity_heads,
+                layer_norm_eps=config.layer_norm_eps,
+            )
+            self.attention.self_ent = modeling_bert.BertSelfAttention(own)
+            self.attention.output_ent = modeling_bert.BertSelfOutput(own)
+        self.intermediate.dense_ent = nn.Linear(width, config.intermediate_size, bias=config.entity_bias)
+        self.output.dense_ent = nn.Linear(config.intermediate_size, width)
+        self.output.LayerNorm_ent = nn.LayerNorm(width, eps=config.layer_norm_eps)
+
+    def forward(
+        self, words: Tensor, mask: Tensor | None, entities: Tensor, alive: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        attention, intermediate, output = self.attention, self.intermediate, self.output
+        if self.attends:
+            entities = attention.output_ent(attention.self_ent(entities, visibility(alive))[0], entities)
+        words, entities = attention(words, mask)[0], entities * alive[..., None]
+        fused = intermediate.intermediate_act_fn(intermediate.dense(words) + intermediate.dense_ent(entities))
+        return output(fused, words), output.LayerNorm_ent(entities + output.dropout(output.dense_ent(fused)))
+
+
+class GraphAttention(nn.Module):
+    """CokeBERT's summary of each entity's neighbours, two hops out, weighed by what the text is about."""
+
+    def __init__(self, config: Any) -> None:
+        super().__init__()
+        width = config.graph_size
+        self.Q_linear_1, self.Q_linear_2 = (nn.Linear(config.hidden_size, width) for _ in range(2))
+        self.K_V_linear_1, self.K_V_linear_2 = (nn.Linear(width, width, bias=False) for _ in range(2))
+
+    def forward(
+        self, context: Tensor, keys: Tensor, values: Tensor, far_keys: Tensor, far_values: Tensor
+    ) -> Tensor:
+        """`context` is [link, feature]. The first hop is [link, slot, feature], the second has a further slot."""
+        near = self.Q_linear_1(context).tanh() @ self.K_V_linear_1.weight
+        far = self.Q_linear_2(context).tanh() @ self.K_V_linear_2.weight
+        return _weighed(near, keys, torch.cat([values, _weighed(far[:, None], far_keys, far_values)], dim=2))
+
+
+def _weighed(query: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    """A slot without a relation, such as the entity's own, gets no weight."""
+    scores = (keys @ query[..., None]).squeeze(-1).float() / math.sqrt(keys.shape[-1])
+    filled = keys.any(dim=-1)
+    weights = functional.leaky_relu(scores.masked_fill(~filled, -10000)).softmax(dim=-1) * filled
+    return (weights[..., None, :] @ values).squeeze(-2)
+
+
+class FusionModel(BertModel):  # type: ignore[misc]
+    config_class = FusionConfig
+
+    def __init__(self, config: Any) -> None:
+        super().__init__(config, add_pooling_layer=False)
+        for number, kind in enumerate(config.fusions):
+            if kind != "sim":
+                self.encoder.layer[number] = FusionLayer(config, attends=kind == "norm")
+        self.word_graph_attention = GraphAttention(config) if config.graph_size else None
+
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        token_type_ids: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
+        link_places: Tensor | None = None,
+        link_vectors: Tensor | None = None,
+        link_keys: Tensor | None = None,
+        far_keys: Tensor | None = None,
+        far_vectors: Tensor | None = None,
+        **_: Any,
+    ) -> Any:
+        """`link_places` is [link, (row, token)]. ERNIE takes each link's vector, and CokeBERT its two hops."""
+        words = self.embeddings(
+            input_ids, token_type_ids=token_type_ids, position_ids=position_ids, inputs_embeds=inputs_embeds
+        )
+        mask, first = visibility(attention_mask), self.config.fusions.index("mix")
+        for layer in self.encoder.layer[:first]:
+            words = layer(words, mask)
+
+        entities = words.new_zeros(*words.shape[:2], self.config.entity_size)
+        alive = words.new_zeros(words.shape[:2], dtype=torch.bool)
+        alive[:, 0] = True
+        if link_places is not None and link_vectors is not None:
+            rows, tokens = link_places.T
+            if self.word_graph_attention:
+                context = words[rows, self._context_tokens(input_ids, rows)]
+                link_vectors = self.word_graph_attention(
+                    context, link_keys, link_vectors, far_keys, far_vectors
+                )
+            entities = entities.index_put((rows, tokens), link_vectors.to(entities))
+            alive[rows, tokens] = True
+        for layer in self.encoder.layer[first:]:
+            if isinstance(layer, FusionLayer):
+                words, entities = layer(words, mask, entities, alive)
+            else:
+                words = layer(words, mask)
+        return BaseModelOutput(last_hidden_state=words)
+
+    def _context_tokens(self, input_ids: Tensor | None, rows: Tensor) -> Tensor | int:
+        """BERT's first token, or RoBERTa's </s>."""
+        if self.config.context_token_id is None:
+            return 0
+        return (
+            -1 if input_ids is None else (input_ids[rows] == self.config.context_token_id).int().argmax(dim=1)
+        )
+
+
+class FusionForMaskedLM(BertForMaskedLM):  # type: ignore[misc]
+    config_class = FusionConfig
+
+    def __init__(self, config: Any) -> None:
+        super().__init__(config)
+        self.bert = FusionModel(config)

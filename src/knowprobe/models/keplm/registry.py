@@ -1,0 +1,85 @@
+"""Finds the format that some files are in: a module in `formats`, or one that a package adds."""
+
+import pkgutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import cast
+
+from knowprobe.errors import KnowprobeError
+from knowprobe.models.keplm import formats
+from knowprobe.models.keplm.archives import unpacked
+from knowprobe.models.keplm.pickles import holds_weights, outline
+from knowprobe.models.keplm.release import Base, Download, Format, Outline, Release, files_in
+
+GROUP = "knowprobe.formats"
+
+
+@dataclass(frozen=True)
+class Recognised:
+    release: Release
+    weights: Path
+    files: tuple[Path, ...]
+    """All that the format took, in its order."""
+    has_used_base: bool
+
+
+def all_formats() -> list[Format]:
+    """Those of packages come first, so that one may take over a variant of a known layout."""
+    added = []
+    for entry in entry_points(group=GROUP):
+        try:
+            added.append(entry.load())
+        except Exception as error:
+            raise KnowprobeError(
+                f"Cannot load the format {entry.value}: {error}. Mend or remove it."
+            ) from error
+    names = sorted(module.name for module in pkgutil.iter_modules(formats.__path__))
+    return [*added, *(cast(Format, import_module(f"{formats.__name__}.{name}")) for name in names)]
+
+
+def recognise(
+    name: str,
+    place: Path,
+    stock_weights: Sequence[Path],
+    knowledge: Sequence[Path],
+    find_base: Callable[[str | Path, bool], Base],
+) -> Recognised | None:
+    """The release in a file or folder. `stock_weights` are those that transformers would take from it."""
+    outlines: dict[Path, Outline] = {}
+    faults = []
+    for file in stock_weights[:1] or filter(holds_weights, files_in(place)):
+        try:
+            outlines[file] = outline(file)
+        except KnowprobeError as fault:
+            faults.append(fault)
+            outlines[file] = {}
+    sides = [unpacked(path) for path in knowledge]
+    known = all_formats()
+    downloads = (
+        Download(name, file, outlines, [*sides, place], find_base, bool(stock_weights)) for file in outlines
+    )
+    found = [(one, form) for one in downloads for form in known if form.recognises(one)]
+    # A damaged file may be a part of the release. Stock weights are judged when they are loaded.
+    if faults and not stock_weights:
+        raise faults[0]
+    if not found:
+        return None
+
+    download, form = found[0]
+    try:
+        release = form.read(download)
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise KnowprobeError(
+            f"{name} lacks a part of its layout, or has it in another form: {error}."
+        ) from error
+    if other := next((one.file for one, _ in found if one.file not in (download.file, *download.used)), None):
+        raise KnowprobeError(f"{name} holds several models, {download.file} and {other}. Give one of them.")
+    for given, side in zip(knowledge, sides, strict=True):
+        if release.entity_input and not any(file.is_relative_to(side) for file in download.used):
+            raise KnowprobeError(
+                f"{given} is no side file of {release.system}, and holds none. docs/keplm.md lists their names."
+            )
+    return Recognised(release, download.file, tuple(download.used), download.has_used_base)

@@ -1,0 +1,109 @@
+"""The side files that several releases share: Wikidata's TransE vectors, titles and triples."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from knowprobe.errors import KnowprobeError
+from knowprobe.knowledge.entities import Entities
+from knowprobe.knowledge.stored import numbered_lines
+from knowprobe.knowledge.vectors import Vectors, read_matrix
+
+# Wikipedia's titles with their Wikidata ids. It gives names to tables of ids, and ids to tables of titles.
+TITLES = "entity_map.txt"
+
+
+def fields(file: Path, *names: str, separator: str | None = "\t") -> Iterator[list[str]]:
+    """Each line's fields. A first line that only counts the others is passed over."""
+    for number, line in numbered_lines(file):
+        if len(parts := line.split(separator)) == len(names):
+            yield parts
+        elif number > 1 or not line.isdecimal():
+            raise KnowprobeError(
+                f"{file}, line {number}: expected {', '.join(names)}, with tabs between them."
+            )
+
+
+def titles_of(file: Path | None) -> Iterator[tuple[str, str]]:
+    """Pairs of title and id. A title that is white space has left only its id on the line."""
+    for _, line in numbered_lines(file) if file else ():
+        title, _, key = line.rpartition("\t")
+        if not key.startswith("Q"):
+            raise KnowprobeError(
+                f"{file} has the line {line[:80]!r}. Expected a title, a tab and a Wikidata id."
+            )
+        if title:
+            yield title, key
+
+
+def keyed_entities(rows: Mapping[str, int], titles: Path | None) -> Entities:
+    """Of a table whose rows go by Wikidata id."""
+    return Entities.from_pairs(
+        ((name, rows[key]) for name, key in titles_of(titles) if key in rows), rows.items()
+    )
+
+
+def titled_entities(rows: Mapping[str, int], titles: Path | None) -> Entities:
+    """Of a table whose rows go by Wikipedia title."""
+    rows = {name.replace("_", " "): row for name, row in rows.items()}
+    return Entities.from_pairs(
+        rows.items(), ((key, rows[name]) for name, key in titles_of(titles) if name in rows)
+    )
+
+
+def check_table(file: Path, table: NDArray[Any], entities: Entities, width: int) -> None:
+    if table.ndim != 2 or table.shape[1] != width:
+        raise KnowprobeError(
+            f"{file} has vectors of {table.shape[-1]} numbers, and the model takes {width}. Give the release's own."
+        )
+    if len(entities.real) and not 0 <= entities.real[0] <= entities.real[-1] < len(table):
+        raise KnowprobeError(
+            f"{file} has {len(table):,} vectors, and the list of entities goes up to row {entities.real[-1]:,}. "
+            "Copy or download both again."
+        )
+
+
+@dataclass(frozen=True)
+class TransE:
+    """ERNIE's kg_embed."""
+
+    entities: Entities
+    vectors: Vectors
+
+    @classmethod
+    def read(cls, files: Sequence[Path], titles: Path | None, width: int) -> Self:
+        """From entity2id.txt and entity2vec.vec. Without them it is empty."""
+        if not files:
+            return cls(Entities.of({}, {}), np.empty((0, width), np.float32))
+        ids, table = files[:2]
+        entities = Entities.cached(
+            "kg_embed",
+            [ids, *filter(None, [titles])],
+            lambda: keyed_entities(
+                {key: _row(row, ids) for key, row in fields(ids, "id", "row", separator=None)}, titles
+            ),
+        )
+        vectors = read_matrix(table)
+        check_table(table, vectors, entities, width)
+        return cls(entities, vectors)
+
+
+def _row(text: str, file: Path) -> int:
+    if not text.isdecimal() or len(text) > 9:
+        raise KnowprobeError(f"{file} has '{text[:40]}' where the number of a row belongs.")
+    return int(text)
+
+
+def first_slots(owners: NDArray[Any], entries: NDArray[Any], rows: int, slots: int) -> NDArray[np.int32]:
+    """[row, slot, field]: each row's first entries in their order, and zeros after them."""
+    order = np.argsort(owners, kind="stable")
+    owners = owners[order]
+    slot = np.arange(len(owners)) - np.searchsorted(owners, np.arange(rows))[owners]
+    kept = slot < slots
+    table = np.zeros((rows, slots, entries.shape[1]), np.int32)
+    table[owners[kept], slot[kept]] = entries[order[kept]]
+    return table
