@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from knowprobe.data.source import Source
+from knowprobe.metrics.scorers import Scorer
 
 
 class Definition(BaseModel):
@@ -30,7 +31,7 @@ class Definition(BaseModel):
     """The downloads, or one for each split."""
     reader: str
     filter: Literal["uhn"] | None = None
-    rows: int | dict[str, int]
+    rows: int | dict[str, int] | None = None
     """How many rows the whole benchmark's files have, for each split if there are several."""
     words: int | None = None
     """How many words its vocabulary has, if it has one."""
@@ -44,6 +45,25 @@ class Definition(BaseModel):
     """More of them, which `--set` may change."""
     main: str
     average: Literal["items", "groups"] = "items"
+    metrics: tuple[Scorer, ...] = ()
+    """Those that are reported. Without any, all the kind's are."""
+
+    origin: Path | None = None
+    """The user's file that it was made from."""
+    inputs: tuple[Any, ...] = ()
+    """What the reader takes after the folder. They show in the items, and so are no part of the protocol."""
+    data_dir: Path | None = None
+    """The folder to read, whatever the run's data folder is."""
+
+    @property
+    def of_facts(self) -> bool:
+        """Whether it stands for a user's file of facts."""
+        return self.reader == "custom.read_facts"
+
+    @property
+    def scorers(self) -> tuple[Scorer, ...]:
+        """The metrics that come from `evaluate`."""
+        return tuple(metric for metric in self.metrics if metric.evaluate)
 
     @property
     def family(self) -> str:
@@ -56,4 +76,5 @@ class Definition(BaseModel):
     @property
     def card(self) -> str:
         """The family's description, in Markdown."""
-        return (self.folder / "card.md").read_text(encoding="utf-8")
+        file = self.folder / "card.md"
+        return file.read_text(encoding="utf-8") if not self.origin and file.is_file() else self.summary

@@ -1,8 +1,11 @@
 """From the names that a user types to definitions."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cache
+from importlib.metadata import entry_points
 from importlib.resources import files
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
@@ -10,46 +13,151 @@ import yaml
 from pydantic import ValidationError
 
 from knowprobe.catalog.definition import Definition
+from knowprobe.catalog.documents import mistake, read_document, validated
+from knowprobe.catalog.suites import Suite
 from knowprobe.errors import KnowprobeError, invalid, unknown
+from knowprobe.plugins import optional
+
+Names = str | PathLike[str] | Iterable[str | PathLike[str]]
+_YAML = (".yaml", ".yml")
+_TABLES = (".csv", ".tsv", ".xlsx", ".jsonl", ".parquet")
 
 
-@cache
+@dataclass(frozen=True)
+class Choice:
+    """A task, and how it came to be chosen."""
+
+    definition: Definition
+    named: bool = False
+    """Whether it was named in full, and not through its family or a suite."""
+    in_suite: bool = False
+    limit: int | None = None
+    groups: tuple[str, ...] | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
 def definitions() -> dict[str, Definition]:
-    """Every task that ships with knowprobe, by its full name."""
-    families = {
-        file: _read_yaml(file)
-        for package in ("knowprobe.probes", "knowprobe.tasks")
-        for file in sorted(Path(str(files(package))).glob("*/definition.yaml"))
-    }
-    # A family may use the downloads of another, as those that build on LAMA do.
-    downloads = {key: it for family in families.values() for key, it in family.pop("downloads", {}).items()}
-    return {
-        definition.name: definition
-        for file, family in families.items()
-        for definition in _variants(file, family, downloads)
-    }
+    """Every task that ships with knowprobe or a plug-in, by its full name."""
+    return _catalog()[0]
 
 
-def resolve(names: str | Iterable[str]) -> list[Definition]:
+def suites() -> dict[str, Path]:
+    """The files of the suites that ship with knowprobe or a plug-in."""
+    return _catalog()[1]
+
+
+def resolve(names: Names) -> list[Definition]:
     """The tasks that the names stand for, each once. A family stands for its default variants."""
-    known = definitions()
-    found: dict[str, Definition] = {}
-    for name in split_names(names):
-        matches = [
-            task for task in known.values() if name == task.name or (name == task.family and task.default)
-        ]
-        if not matches:
-            raise unknown("task", name, [*(task.family for task in known.values()), *known])
-        found.update((task.name, task) for task in matches)
+    return [choice.definition for choice in choose(names)]
+
+
+def choose(
+    names: Names, facts: str | PathLike[str] | None = None, options: Mapping[str, Any] | None = None
+) -> list[Choice]:
+    """The same for suites and files too. `options` decide which tasks a file of facts stands for."""
+    choices = [it for name in split_names(names) for it in _chosen(name, Path(), options or {}, ())]
+    if facts:
+        choices += _of_facts(Path(facts).expanduser(), options or {})
+    found: dict[str, Choice] = {}
+    for choice in choices:
+        name, origin = choice.definition.name, choice.definition.origin
+        first = found.setdefault(name, choice)
+        if (other := first.definition.origin) and origin and not other.samefile(origin):
+            raise KnowprobeError(f"{other} and {origin} are both the task {name}. Rename one.")
+        if choice.named or (first.in_suite and not choice.in_suite):
+            found[name] = choice
+        elif choice.in_suite and first.in_suite and choice.options != first.options:
+            raise KnowprobeError(f"The suites have {name} twice, with different options. Run them apart.")
     if not found:
         raise KnowprobeError("No task was named. `knowprobe tasks` lists them.")
     return list(found.values())
 
 
-def split_names(names: str | Iterable[str]) -> list[str]:
+def read_suite(file: Path) -> Suite:
+    return validated(file, Suite, read_document(file))
+
+
+def split_names(names: Names) -> list[str]:
     """Names given as a list, with commas between them, or both."""
-    joined = names if isinstance(names, str) else ",".join(names)
+    joined = fspath(names) if isinstance(names, str | PathLike) else ",".join(map(fspath, names))
     return [name.strip() for name in joined.split(",") if name.strip()]
+
+
+def _chosen(name: str, beside: Path, options: Mapping[str, Any], within: tuple[Path, ...]) -> list[Choice]:
+    known, file = definitions(), suites().get(name) or beside / Path(name).expanduser()
+    if matches := [it for it in known.values() if name == it.name or (name == it.family and it.default)]:
+        return [Choice(it, named=it.name == name) for it in matches]
+    if file.suffix.casefold() in _TABLES:
+        return _of_facts(file, options)
+    if file.suffix.casefold() not in _YAML:
+        raise unknown("task", name, [*(task.family for task in known.values()), *suites(), *known])
+    if "tasks" in (document := read_document(file)):
+        return _of_suite(file, validated(file, Suite, document), options, within)
+    from knowprobe.catalog.own import task_definition
+
+    return [Choice(task_definition(file, document, known), named=True)]
+
+
+def _of_facts(file: Path, options: Mapping[str, Any]) -> list[Choice]:
+    from knowprobe.catalog.own import facts_definitions
+
+    return [Choice(it, named=not place) for place, it in enumerate(facts_definitions(file, options))]
+
+
+def _of_suite(file: Path, suite: Suite, options: Mapping[str, Any], within: tuple[Path, ...]) -> list[Choice]:
+    if file.resolve() in within or len(within) > 2:
+        raise KnowprobeError(f"{file} lies within itself, or three suites deep. List its tasks directly.")
+    choices = []
+    for place, member in enumerate(suite.tasks):
+        try:
+            found = _chosen(
+                member.task, file.parent, {**member.options, **options}, (*within, file.resolve())
+            )
+        except KnowprobeError as error:
+            raise mistake(file, f"tasks.{place}", error) from error
+        known = {name for it in found for name in it.definition.options}
+        # A task in YAML has its kind's options too, which are checked once these are known.
+        if (stray := member.options.keys() - known) and not member.task.casefold().endswith(_YAML):
+            raise mistake(file, f"tasks.{place}.options", unknown("option", min(stray), sorted(known)))
+        choices += [
+            replace(
+                it,
+                named=False,
+                in_suite=True,
+                limit=member.limit or it.limit or suite.limit,
+                groups=member.groups or it.groups,
+                options={**it.options, **member.options},
+            )
+            for it in found
+        ]
+    return choices
+
+
+@cache
+def _catalog() -> tuple[dict[str, Definition], dict[str, Path]]:
+    tasks, found, downloads = _packaged(["knowprobe.probes", "knowprobe.tasks"], {})
+    for point in entry_points(group="knowprobe.tasks"):
+        with optional(point):
+            more, its_suites, _ = _packaged([point.value], downloads)
+            taken = {"custom", *found, *(it.family for it in tasks.values())}
+            if clash := taken & {*its_suites, *(it.family for it in more.values())}:
+                raise ValueError(f"the name {min(clash)} is taken")
+            tasks, found = tasks | more, found | its_suites
+    return tasks, found
+
+
+def _packaged(
+    packages: list[str], downloads: dict[str, Any]
+) -> tuple[dict[str, Definition], dict[str, Path], dict[str, Any]]:
+    """The packages' tasks and suites, and the downloads that are known with theirs."""
+    folders = [Path(str(files(package))) for package in packages]
+    families = {file: _read_yaml(file) for it in folders for file in sorted(it.glob("*/definition.yaml"))}
+    # A family may use the downloads of another, as those that build on LAMA do.
+    downloads = downloads | {
+        key: it for family in families.values() for key, it in family.pop("downloads", {}).items()
+    }
+    tasks = {it.name: it for file, family in families.items() for it in _variants(file, family, downloads)}
+    return tasks, {file.stem: file for it in folders for file in sorted(it.glob("suites/*.yaml"))}, downloads
 
 
 def _variants(file: Path, family: dict[str, Any], downloads: dict[str, Any]) -> Iterator[Definition]:

@@ -10,13 +10,15 @@ from knowprobe.cli.console import out, table
 from knowprobe.errors import KnowprobeError
 
 if TYPE_CHECKING:
-    from knowprobe.catalog.definition import Definition
+    from knowprobe.catalog.lookup import Choice
 
 app = typer.Typer(help="Get ready for a machine without network.", no_args_is_help=True)
 
 Tasks = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[TASKS]", help="Tasks or families. Default: all that can be downloaded."),
+    typer.Argument(
+        metavar="[TASKS]", help="Tasks, families, suites or YAML files. Default: all that can be downloaded."
+    ),
 ]
 Model = Annotated[str | None, typer.Option("--model", "-m", metavar="ID", help="This model too.")]
 
@@ -27,12 +29,13 @@ def fetch(
     model: Model = None,
     data_dir: options.DataDir = None,
     revision: options.Revision = None,
+    facts: options.Facts = None,
 ) -> None:
     """Download what the tasks need and the data folder lacks."""
     from knowprobe.evaluation import supplies
 
-    supplies.fetch(_chosen(tasks), _expanded(data_dir), model, revision)
-    check(tasks, model, data_dir, revision)
+    supplies.fetch([it.definition for it in _chosen(tasks, facts)], _expanded(data_dir), model, revision)
+    check(tasks, model, data_dir, revision, facts)
 
 
 @app.command()
@@ -41,11 +44,16 @@ def check(
     model: Model = None,
     data_dir: options.DataDir = None,
     revision: options.Revision = None,
+    facts: options.Facts = None,
 ) -> None:
     """Say, without using the network, whether the tasks could run."""
     from knowprobe.evaluation import supplies
 
-    found = list(supplies.check(_chosen(tasks), _expanded(data_dir), model, revision))
+    chosen = _chosen(tasks, facts)
+    optional = {it.definition.name for it in chosen if it.in_suite}
+    found = list(
+        supplies.check([it.definition for it in chosen], _expanded(data_dir), model, revision, optional)
+    )
     listing = table("needed for", "state", "")
     for supply in found:
         listing.add_row(supply.name, supply.state, supply.remark)
@@ -56,13 +64,13 @@ def check(
         )
 
 
-def _chosen(tasks: list[str] | None) -> "list[Definition]":
-    from knowprobe.catalog.lookup import definitions, resolve
+def _chosen(tasks: list[str] | None, facts: Path | None) -> "list[Choice]":
+    from knowprobe.catalog.lookup import choose, definitions
 
     downloadable = [
         name for name, task in definitions().items() if not any(source.by_hand for source in task.downloads)
     ]
-    return resolve(tasks or downloadable)
+    return choose(tasks or ([] if facts else downloadable), facts)
 
 
 def _expanded(folder: Path | None) -> Path | None:

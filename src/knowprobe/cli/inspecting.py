@@ -3,7 +3,7 @@
 import json
 from itertools import islice
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
@@ -12,19 +12,34 @@ from knowprobe.cli import options
 from knowprobe.cli.console import err, out, table
 from knowprobe.errors import KnowprobeError
 
+if TYPE_CHECKING:
+    from knowprobe.catalog.lookup import Choice
+
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
 # A table of more rows takes longer to draw than to read.
 _MOST_IN_A_TABLE = 200
 
 
-def tasks(name: Annotated[str | None, Argument(metavar="[NAME]", help="A task or a family.")] = None) -> None:
-    """List the tasks, or show one task's card."""
-    from knowprobe.catalog.lookup import definitions, resolve
+def tasks(
+    name: Annotated[
+        str | None, Argument(metavar="[NAME]", help="A task, a family, a suite, or a file of your own.")
+    ] = None,
+) -> None:
+    """List the tasks and suites, or show one task's card."""
+    from knowprobe.catalog.lookup import choose, definitions, read_suite, suites
 
     chosen = list(definitions().values())
     if name:
-        first = resolve(name)[0]
+        choices = choose(name)
+        if choices[0].in_suite:
+            _print_suite(choices)
+            return
+        first = choices[0].definition
         chosen = [task for task in chosen if task.family == first.family]
+        if first.origin:
+            from knowprobe.evaluation.own import completed
+
+            chosen = [completed(choice.definition, trusted=True) for choice in choices]
         from rich.markdown import Markdown
 
         out.print(first.title, style="bold", end="\n\n")
@@ -44,7 +59,22 @@ def tasks(name: Annotated[str | None, Argument(metavar="[NAME]", help="A task or
             if text:
                 out.print(f"{label}: {text}")
     else:
-        out.print("`knowprobe tasks NAME` shows a card.", style="dim")
+        listing = table("suite", "what it has")
+        for suite, file in suites().items():
+            listing.add_row(suite, read_suite(file).summary)
+        out.print(listing)
+        out.print("`knowprobe tasks NAME` shows a card, or a suite's tasks.", style="dim")
+
+
+def _print_suite(choices: "list[Choice]") -> None:
+    from knowprobe.results.record import settings
+
+    listing = table("task", "limit>", "options", "what it asks")
+    for it in choices:
+        changes = [*settings(it.options), *([f"only {','.join(it.groups)}"] if it.groups else [])]
+        limit = f"{it.limit:,}" if it.limit else ""
+        listing.add_row(it.definition.name, limit, " ".join(changes), it.definition.summary)
+    out.print(listing)
 
 
 def items(
@@ -101,14 +131,26 @@ def items(
         out.print(f"and {more:,} more. --groups narrows the list; --json prints every row.", style="dim")
 
 
-def verify(folder: RunFolder, data_dir: options.DataDir = None) -> None:
+def verify(
+    folder: RunFolder,
+    data_dir: options.DataDir = None,
+    tasks: Annotated[
+        list[str] | None,
+        Option("--tasks", "--task", "-t", metavar="FILE", help="The YAML files of its own tasks."),
+    ] = None,
+    facts: options.Facts = None,
+    baseline: options.Baseline = None,
+    trust_remote_code: options.TrustRemoteCode = False,
+) -> None:
     """Check that a run's scores follow from its rows, and that those are the items of the pinned data."""
     from knowprobe.evaluation.verify import verify
     from knowprobe.results.run import load
     from knowprobe.results.wording import caveats
 
     run = load(folder)
-    faults = verify(run, data_dir)
+    faults = verify(
+        run, data_dir, tasks=tasks or (), facts=facts, baseline=baseline, trust_remote_code=trust_remote_code
+    )
     for task, found in faults.items():
         remarks = found or caveats(run.tasks[task])
         line = f"{'FAIL' if found else 'ok  '}  {task}{': ' if remarks else ''}{'; '.join(remarks)}"
@@ -116,5 +158,6 @@ def verify(folder: RunFolder, data_dir: options.DataDir = None) -> None:
     if any(faults.values()):
         raise typer.Exit(1)
     out.print(
-        f"Verified against {data_dir or 'the pinned data'}. For board.toml:\n{run.digest()}", soft_wrap=True
+        f"Verified against {facts or data_dir or 'the pinned data'}. For board.toml:\n{run.digest()}",
+        soft_wrap=True,
     )

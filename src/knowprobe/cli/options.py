@@ -56,7 +56,7 @@ TrustRemoteCode = Annotated[
     Option(
         "--trust-remote-code",
         "--trust_remote_code",
-        help="Let the checkpoint run its own Python code.",
+        help="Let a checkpoint, or a task's metric, run its own Python code.",
         rich_help_panel=_MODEL,
     ),
 ]

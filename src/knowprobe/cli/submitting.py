@@ -9,11 +9,15 @@ from typer import Option
 from knowprobe.cli import options
 from knowprobe.cli.scores import print_result
 
-Task = Annotated[str, Option("--task", "--tasks", "-t", metavar="T", help="One task.")]
+Task = Annotated[
+    str | None, Option("--task", "--tasks", "-t", metavar="T", help="One task, or its YAML file.")
+]
 
 
 def prompts(
-    task: Task,
+    task: Task = None,
+    facts: options.Facts = None,
+    baseline: options.Baseline = None,
     data_dir: options.DataDir = None,
     groups: options.Groups = None,
     limit: options.Limit = None,
@@ -23,16 +27,20 @@ def prompts(
     from knowprobe.evaluation.submissions import prompts
 
     changes = options.parse_settings(settings)
-    for question in prompts(task, data_dir=data_dir, groups=groups, limit=limit, options=changes):
+    for question in prompts(
+        task, facts=facts, baseline=baseline, data_dir=data_dir, groups=groups, limit=limit, options=changes
+    ):
         print(json.dumps(question))
 
 
 def score(
-    task: Task,
     predictions: Annotated[
         list[Path], Option(metavar="FILE", help="Repeat it for each seed of a fine-tuned system.")
     ],
     name: Annotated[str, Option("--name", metavar="NAME", help="What tables call the system.")],
+    task: Task = None,
+    facts: options.Facts = None,
+    baseline: options.Baseline = None,
     output: Annotated[
         Path | None,
         Option("--output", "-o", metavar="DIR", help="The run folder. Default: results/<name>-<hash>."),
@@ -44,6 +52,7 @@ def score(
     settings: options.Settings = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace what the folder has.")] = False,
     quiet: options.Quiet = False,
+    trust_remote_code: options.TrustRemoteCode = False,
 ) -> None:
     """Score predictions that were made elsewhere, and store the results in a run folder."""
     from knowprobe.evaluation.submissions import score
@@ -52,6 +61,9 @@ def score(
         task,
         predictions,
         name,
+        facts=facts,
+        baseline=baseline,
+        trust_remote_code=trust_remote_code,
         output=output,
         data_dir=data_dir,
         groups=groups,
@@ -60,4 +72,4 @@ def score(
         overwrite=overwrite,
         quiet=quiet,
     )
-    print_result(result, [task], as_json=as_json, by_group=bool(groups), quiet=quiet)
+    print_result(result, result.asked, as_json=as_json, by_group=bool(groups), quiet=quiet)

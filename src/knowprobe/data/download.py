@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import IO
 
 from knowprobe.data.cache import cache_folder
+from knowprobe.data.files import NoData
 from knowprobe.data.source import INNER_PATH, Source
 from knowprobe.errors import KnowprobeError
 
@@ -31,9 +32,10 @@ def locate(sources: Sequence[Source], data_dir: Path | None) -> Path:
     folder = cache_folder() / "data" if data_dir is None else data_dir.expanduser()
     for source in sources:
         if source.by_hand and (lacking := _missing(source, folder)):
-            raise KnowprobeError(
+            raise NoData(
                 f"The data folder {folder} lacks {', '.join(lacking)}, which knowprobe cannot download. "
-                f"Go to {source.url} and {source.by_hand} in {folder / source.into}."
+                f"Go to {source.url} and {source.by_hand} in {folder / source.into}.",
+                f"its data has to be fetched by hand, from {source.url}",
             )
     if data_dir is None:
         for source in sources:
@@ -46,9 +48,10 @@ def locate(sources: Sequence[Source], data_dir: Path | None) -> Path:
             f"\n    {'unpacked ' if source.members else ''}from {source.url}"
             for source in absent
         )
-        raise KnowprobeError(
+        raise NoData(
             f"The data folder {folder} lacks:{places}\n"
-            "Put it there by hand, or let `knowprobe data fetch` do so with the same tasks and --data-dir."
+            "Put it there by hand, or let `knowprobe data fetch` do so with the same tasks and --data-dir.",
+            f"the data folder lacks {', '.join(path for source in absent for path in source.paths)}",
         )
     return folder
 
@@ -115,7 +118,8 @@ def _install(source: Source, folder: Path, work: Path) -> None:
         try:
             _download(source, file)
         except OSError as error:
-            raise KnowprobeError(f"Could not download {source.url}: {_cause(error)}. {remedy}") from error
+            message = f"Could not download {source.url}: {_cause(error)}. {remedy}"
+            raise NoData(message, f"{source.url} could not be downloaded") from error
     staged = work / "data"
     try:
         _stage(source, file, staged)

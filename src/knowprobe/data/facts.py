@@ -38,6 +38,8 @@ class Fact:
     answer_entity: str | None = field(default=None, compare=False)
     links: tuple[Mention, ...] = field(default=(), compare=False)
     """The entities that the data links in the first prompt."""
+    critical: bool = field(default=False, compare=False, kw_only=True)
+    """Whether the gate fails if it is lost. Marking a fact does not change its id."""
 
     def content(self) -> tuple[object, ...]:
         """What a subclass adds to the id, as values that JSON can hold."""
@@ -60,6 +62,8 @@ class Dataset:
     """What `rows` is to the reported split, if the training set was read."""
     held_out: list[Fact] = field(default_factory=list)
     """A labelled split, neither trained on nor reported, by which an epoch or a rate may be chosen."""
+    templates: Mapping[str, str] = field(default_factory=dict, kw_only=True)
+    """Those that were made from a relation's name, for want of one in the data."""
 
 
 def prompt_from(template: str, subject: str) -> str:

@@ -15,6 +15,14 @@ LARGEST_JSON = 2**32
 _FETCH = "`knowprobe data fetch` gets it, or says how to."
 
 
+class NoData(KnowprobeError):
+    """A task's data is not at hand. `reason` says so without a path, since a run's record is published."""
+
+    def __init__(self, message: str, reason: str = "its data is not at hand") -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
 class Row(BaseModel):
     """The fields of a row that are used. Others are ignored, and a number in place of text is text."""
 
@@ -62,4 +70,5 @@ def _opened(file: Path, remedy: str) -> Iterator[TextIO]:
     except UnicodeDecodeError as error:
         raise KnowprobeError(f"{file} is not UTF-8. Save it as UTF-8, or fetch it again.") from error
     except OSError as error:
-        raise KnowprobeError(f"Cannot read {file}: {error.strerror}. {remedy}") from error
+        message = f"Cannot read {file}: {error.strerror}. {remedy}"
+        raise NoData(message, f"its data has no readable {file.name}") from error

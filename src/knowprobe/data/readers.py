@@ -1,13 +1,13 @@
 """The readers, by the names that definitions use. Each takes the data folder, then keyword arguments."""
 
 from collections.abc import Callable
-from importlib import import_module
+from pkgutil import resolve_name
 
 from knowprobe.data.facts import Dataset
 
 
 def reader(name: str) -> Callable[..., Dataset]:
-    """`lama.read_trex` is that function of this package's module `lama`."""
-    module, _, function = name.rpartition(".")
-    found: Callable[..., Dataset] = getattr(import_module(f"knowprobe.data.{module}"), function)
+    """`lama.read_trex` is in this package's module `lama`, and `package.module:read` in a plug-in."""
+    place = name if ":" in name else "knowprobe.data." + ":".join(name.rsplit(".", 1))
+    found: Callable[..., Dataset] = resolve_name(place)
     return found

@@ -12,12 +12,12 @@ InnerPath = Annotated[str, StringConstraints(pattern=INNER_PATH)]
 
 
 class Source(BaseModel):
-    """A pinned download (one file, or a zip or tar archive), a file on the Hub, or files to fetch by hand."""
+    """A pinned download (a file, or a zip or tar archive), a file on the Hub, or files to fetch by hand."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     url: str
-    """`hf://datasets/OWNER/NAME/PATH` is a file on the Hub, and `NAME@REVISION` pins it in place of sha256."""
+    """`hf://datasets/OWNER/NAME/PATH` is a file on the Hub, which `NAME@REVISION` or sha256 may pin."""
     sha256: Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")] | None = None
     by_hand: str | None = None
     """What to do at the address, where no program can fetch the files."""

@@ -13,7 +13,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from knowprobe.data import sheets
+from knowprobe.data import workbooks
 from knowprobe.data.files import LONGEST_LINE
 from knowprobe.errors import KnowprobeError
 
@@ -129,7 +129,7 @@ def _clean(value: Any) -> Any:
 def _as_text(value: Any) -> str:
     if isinstance(value, list | dict | bytes):
         raise ValueError("it should be one text")
-    return sheets.plain(value)
+    return workbooks.plain(value)
 
 
 def _scalar(value: Any, file: Path, number: int, name: str) -> str:
@@ -258,7 +258,7 @@ def _separated(header: _Header, encoding: str | None) -> Records:
 
 
 def _workbook(header: _Header) -> Records:
-    with sheets.opened(header.file) as book:
+    with workbooks.opened(header.file) as book:
         fitting = [
             name
             for name, rows in book.items()
@@ -272,7 +272,7 @@ def _workbook(header: _Header) -> Records:
         for name in fitting or list(book)[:1]:
             for number, record in header.below(book[name]()):
                 for column, cell in record.items():
-                    if isinstance(cell, sheets.Unreadable):
+                    if isinstance(cell, workbooks.Unreadable):
                         raise fault(header.file, number, f"{column}: {cell}")
                 yield number, record
 

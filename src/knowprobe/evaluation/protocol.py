@@ -13,7 +13,7 @@ from knowprobe.catalog.definition import Definition
 from knowprobe.data.download import locate
 from knowprobe.data.facts import Dataset
 from knowprobe.data.readers import reader
-from knowprobe.errors import KnowprobeError, unknown
+from knowprobe.errors import KnowprobeError, invalid, unknown
 from knowprobe.kinds.kind import Kind
 from knowprobe.kinds.registry import kinds
 from knowprobe.metrics.metric import Metric
@@ -45,10 +45,9 @@ class Protocol:
 
     @property
     def metrics(self) -> dict[str, Metric]:
-        return {
-            name: replace(metric, average=self.definition.average)
-            for name, metric in self.kind.metrics.items()
-        }
+        own = self.kind.metrics
+        listed = {it.name: it.metric if it.evaluate else own[it.name] for it in self.definition.metrics}
+        return {name: replace(it, average=self.definition.average) for name, it in (listed or own).items()}
 
     def gaps(self, dataset: Dataset) -> list[str]:
         """How the data departs from the whole benchmark. Each reason begins with "the data"."""
@@ -56,9 +55,9 @@ class Protocol:
         sizes = {
             "rows": (
                 dataset.rows,
-                rows if isinstance(rows, int) else rows[self.arguments.get("split", "test")],
+                rows[self.arguments.get("split", "test")] if isinstance(rows, dict) else rows,
             ),
-            "training rows": (dataset.train_rows, None if isinstance(rows, int) else rows.get("train")),
+            "training rows": (dataset.train_rows, rows.get("train") if isinstance(rows, dict) else None),
             "candidate words": (words, self.definition.words),
         }
         return [
@@ -72,15 +71,28 @@ class Protocol:
         if isinstance(sources, dict):
             splits = {self.arguments["split"], *(["train"] if self.arguments.get("shots") else [])}
             sources = tuple(sources[split] for split in sorted(splits))
-        folder = locate(sources, data_dir) if sources else Path()
-        return reader(self.definition.reader)(folder, **self.arguments)
+        folder = locate(sources, data_dir) if sources else self.definition.data_dir or Path()
+        return reader(self.definition.reader)(folder, *self.definition.inputs, **self.arguments)
 
 
 def protocols(
-    definitions: Sequence[Definition], options: Mapping[str, Any], seed: int | None = None
+    definitions: Sequence[Definition],
+    options: Mapping[str, Any],
+    seed: int | None = None,
+    presets: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> list[Protocol]:
-    """An option applies to every task that has it; `family.key` or `family.variant.key` narrows that."""
-    chosen: dict[str, dict[str, Any]] = {definition.name: {} for definition in definitions}
+    """An option applies to every task that has it; `family.key` or `family.variant.key` narrows that.
+
+    `presets` are a suite's options for each task, which the others and the seed override.
+    """
+    chosen = {
+        task.name: {
+            key: value
+            for key, value in (presets or {}).get(task.name, {}).items()
+            if key in task.options and (key != "seed" or seed is None)
+        }
+        for task in definitions
+    }
     for key in sorted(options, key=lambda key: key.count(".")):
         scope, _, name = key.rpartition(".")
         tasks = [task for task in definitions if scope in ("", task.name, task.family)]
@@ -99,13 +111,23 @@ def protocols(
     return [_configure(definition, chosen[definition.name], seed) for definition in definitions]
 
 
+def schemas(definition: Definition) -> tuple[type[BaseModel], type[Kind], type[Method]]:
+    """Of the options of the reader, the kind and the method."""
+    try:
+        return _arguments(definition.reader), kinds()[definition.kind], METHODS[definition.method]
+    except (AttributeError, ImportError, KeyError) as error:
+        raise KnowprobeError(
+            f"The reader, kind or method of {definition.name} cannot be found ({error}). Install its package."
+        ) from error
+
+
 def _configure(definition: Definition, changes: dict[str, Any], seed: int | None) -> Protocol:
-    schemas = _arguments(definition.reader), kinds()[definition.kind], METHODS[definition.method]
+    parts = schemas(definition)
     given = definition.fixed | definition.options
     if seed is not None and "seed" in given:
         given["seed"] = seed
     given |= changes
-    if stray := given.keys() - {field for schema in schemas for field in schema.model_fields}:
+    if stray := given.keys() - {field for schema in parts for field in schema.model_fields}:
         raise KnowprobeError(
             f"The definition of {definition.name} has an option that nothing takes: {min(stray)}."
         )
@@ -114,8 +136,10 @@ def _configure(definition: Definition, changes: dict[str, Any], seed: int | None
         return schema(**{key: given[key] for key in given.keys() & schema.model_fields})
 
     try:
-        arguments, kind, method = filled(schemas[0]).model_dump(), filled(schemas[1]), filled(schemas[2])
+        arguments, kind, method = filled(parts[0]).model_dump(), filled(parts[1]), filled(parts[2])
     except ValidationError as error:
+        if not error.errors()[0]["loc"] or error.errors()[0]["type"] == "missing":
+            raise invalid(definition.name, error) from error
         key = error.errors()[0]["loc"][0]
         expected = " or ".join(
             fault["msg"].removeprefix("Input should be ")

@@ -12,14 +12,14 @@ from typing import Any
 import pyarrow as pa
 
 from knowprobe import __version__
-from knowprobe.catalog.lookup import resolve, split_names
+from knowprobe.catalog.lookup import split_names
 from knowprobe.data import predictions as files
 from knowprobe.data.facts import Dataset
 from knowprobe.data.predictions import Prediction
 from knowprobe.errors import KnowprobeError, unknown
-from knowprobe.evaluation.planning import data_folder, make_task
+from knowprobe.evaluation.planning import Plan, data_folder, make_task
 from knowprobe.evaluation.progress import Reporter
-from knowprobe.evaluation.protocol import Protocol, protocols
+from knowprobe.evaluation.protocol import Protocol
 from knowprobe.evaluation.task import Task, part_id
 from knowprobe.hashing import digest
 from knowprobe.kinds import submitted
@@ -44,29 +44,39 @@ class _Sheet:
 
 
 def prompts(
-    task: str,
+    task: str | PathLike[str] | None = None,
     *,
+    facts: str | PathLike[str] | None = None,
+    baseline: str | PathLike[str] | Run | None = None,
     data_dir: str | PathLike[str] | None = None,
     groups: str | Iterable[str] | None = None,
     limit: int | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> Iterator[dict[str, Any]]:
     """The task's unanswered items. Each needs one prediction."""
-    protocol = _protocol(task, options)
+    protocol = one_protocol(task, options, facts, baseline, trusted=True)
+    # No metric is computed, so none of their code is loaded.
+    protocol = replace(protocol, definition=protocol.definition.model_copy(update={"metrics": ()}))
     dataset = without_training(protocol).read(data_folder(data_dir))
     sheet = _sheet(make_task(protocol, dataset, Reporter()), groups, limit)
     for key, (item, request) in sheet.asked.items():
         fact = sheet.task.items[item]
         names = {"id": key} | ({"item": item} if item != key else {})
         names |= {"source_id": fact.source_id} if fact.source_id else {}
-        yield names | {"group": fact.group} | submitted.question(fact, request, dataset)
+        question = submitted.question(fact, request, dataset)
+        if isinstance(protocol.kind, Generation):
+            question["concepts"] = fact.subject.split()
+        yield names | {"group": fact.group} | question
 
 
 def score(
-    task: str,
-    predictions: str | PathLike[str] | Sequence[str | PathLike[str]],
-    name: str,
+    task: str | PathLike[str] | None = None,
+    predictions: str | PathLike[str] | Sequence[str | PathLike[str]] = (),
+    name: str = "",
     *,
+    facts: str | PathLike[str] | None = None,
+    baseline: str | PathLike[str] | Run | None = None,
+    trust_remote_code: bool = False,
     output: str | PathLike[str] | None = None,
     data_dir: str | PathLike[str] | None = None,
     groups: str | Iterable[str] | None = None,
@@ -78,7 +88,8 @@ def score(
     """Score predictions that were made elsewhere, a file for each seed, into the run folder `output`."""
     if not name.strip():
         raise KnowprobeError("The name is empty. Give the system's name with --name.")
-    protocol, reporter = _protocol(task, options), Reporter(quiet=quiet)
+    protocol = one_protocol(task, options, facts, baseline, trusted=trust_remote_code)
+    reporter = Reporter(quiet=quiet)
     given = [predictions] if isinstance(predictions, str | PathLike) else predictions
     seeds = _seeds(protocol, [Path(file).expanduser() for file in given])
     dataset = _read(protocol, data_folder(data_dir), reporter)
@@ -99,14 +110,35 @@ def score(
             _refuse_loss(folder, sheet.task, rows)
         folder.describe(model, {"knowprobe": __version__})
         folder.commit(sheet.task.name, result, rows)
-        return Run(folder.path, folder.record)
+        return Run(folder.path, folder.record, asked=(sheet.task.name,))
 
 
-def _protocol(task: str, options: Mapping[str, Any] | None) -> Protocol:
-    definitions = resolve(task)
-    if len(definitions) > 1:
-        raise KnowprobeError(f"Name one task with --task: {', '.join(it.name for it in definitions)}.")
-    return protocols(definitions, options or {})[0]
+def one_protocol(
+    task: str | PathLike[str] | None,
+    options: Mapping[str, Any] | None,
+    facts: str | PathLike[str] | None = None,
+    baseline: str | PathLike[str] | Run | None = None,
+    *,
+    trusted: bool = False,
+) -> Protocol:
+    """With `facts`, `task` may choose their negations."""
+    plan = Plan.of(
+        () if facts else task or (),
+        options or {},
+        None,
+        Reporter(),
+        facts=facts,
+        baseline=baseline,
+        trust_remote_code=trusted,
+    )
+    found = {protocol.definition.name: protocol for protocol in plan.protocols}
+    if facts and task:
+        if task not in found:
+            raise unknown(f"task of {facts} called", str(task), found)
+        return found[str(task)]
+    if len(found) > 1 and not facts:
+        raise KnowprobeError(f"Name one task with --task: {', '.join(found)}.")
+    return plan.protocols[0]
 
 
 def _seeds(protocol: Protocol, given: Sequence[Path]) -> dict[Path, int | None]:

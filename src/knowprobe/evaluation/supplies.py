@@ -1,6 +1,7 @@
 """All that a machine without network will need: data, LAMA-UHN's verdicts and the model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -8,8 +9,10 @@ from typing import Literal
 from knowprobe.catalog.definition import Definition
 from knowprobe.data import download
 from knowprobe.data.cache import cache_folder
+from knowprobe.data.templated import Recipe, offline
 from knowprobe.errors import KnowprobeError
 from knowprobe.evaluation import uhn
+from knowprobe.evaluation.own import completed
 from knowprobe.evaluation.progress import Reporter
 from knowprobe.evaluation.protocol import protocols
 from knowprobe.models.checkpoint import locate
@@ -25,6 +28,8 @@ class Supply:
 def fetch(
     definitions: Sequence[Definition], data_dir: Path | None, model: str | None, revision: str | None
 ) -> None:
+    for protocol in protocols([it for it in _completed(definitions) if _on_hub(it)], {}):
+        protocol.read(data_dir)
     for source in dict.fromkeys(source for definition in definitions for source in definition.downloads):
         download.fetch(source, data_dir or cache_folder() / "data")
     for protocol in protocols([definition for definition in definitions if definition.filter == "uhn"], {}):
@@ -34,14 +39,19 @@ def fetch(
 
 
 def check(
-    definitions: Sequence[Definition], data_dir: Path | None, model: str | None, revision: str | None
+    definitions: Sequence[Definition],
+    data_dir: Path | None,
+    model: str | None,
+    revision: str | None,
+    optional: Collection[str] = (),
 ) -> Iterator[Supply]:
-    """This reads every file, and never uses the network."""
+    """This reads every file, and never uses the network. `optional` tasks may lack data fetched by hand."""
     folder = data_dir or cache_folder() / "data"
-    for protocol in protocols(definitions, {}):
+    for protocol in protocols(_completed(definitions), {}):
         name = protocol.definition.name
         try:
-            dataset = protocol.read(folder)
+            with offline() if _on_hub(protocol.definition) else nullcontext():
+                dataset = protocol.read(folder)
         except KnowprobeError as error:
             lacking = [
                 path
@@ -50,6 +60,12 @@ def check(
                 for path in source.paths
                 if not (folder / path).exists()
             ]
+            by_hand = any(
+                it.by_hand and not download.present(it, folder) for it in protocol.definition.downloads
+            )
+            if by_hand and name in optional:
+                yield Supply(name, "unavailable", str(error))
+                continue
             yield Supply(name, "missing", f"no {', '.join(lacking)}" if lacking else str(error))
             continue
         if protocol.definition.filter == "uhn" and not uhn.has_verdicts(dataset):
@@ -64,3 +80,12 @@ def check(
             yield Supply(model, "ready", f"fingerprint {locate(model, revision, offline=True).fingerprint}")
         except KnowprobeError as error:
             yield Supply(model, "missing", str(error))
+
+
+def _completed(definitions: Sequence[Definition]) -> list[Definition]:
+    """No metric is loaded here, so none has to be trusted."""
+    return [completed(definition, trusted=True) for definition in definitions]
+
+
+def _on_hub(definition: Definition) -> bool:
+    return any(isinstance(it, Recipe) and it.data.hub for it in definition.inputs)

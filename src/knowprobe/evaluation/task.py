@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cache, cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -12,12 +12,13 @@ import pyarrow as pa
 
 from knowprobe.data.facts import Dataset, Fact
 from knowprobe.evaluation.protocol import Protocol
+from knowprobe.evaluation.scoring import add_scores
 from knowprobe.hashing import digest
 from knowprobe.kinds.kind import Kind, Row
 from knowprobe.metrics.metric import Metric
 from knowprobe.metrics.subset import seeded_subset
 from knowprobe.requests import Answer, Request, Skipped, shown
-from knowprobe.results.record import Subset, TaskRecord
+from knowprobe.results.record import Origin, Subset, TaskRecord
 
 _COLUMNS = dict.fromkeys(("id", "item", "group", "prompt", "gold", "prediction", "skipped"), pa.string())
 _SETTINGS = {"finetuned": "fine-tuned", "as_is": "fine-tuned", "frozen": "frozen"}
@@ -32,7 +33,7 @@ class Task:
 
     @classmethod
     def of(cls, protocol: Protocol, dataset: Dataset) -> Self:
-        options = cache(digest)  # A relation's facts share theirs.
+        options = lru_cache(1024)(digest)  # A relation's facts share theirs.
         examples = {id(it): it for fact in dataset.facts for option in fact.support for it in option}
         solved = {key: _example(it) for key, it in examples.items()}  # Episodes share theirs.
         items = {
@@ -68,10 +69,12 @@ class Task:
         ]
         # Seeds of training are repetitions of one protocol, so runs that differ in them can be compared.
         repeats = ("seed", "seeds") if definition.method == "finetuned" else ()
-        options = {key: value for key, value in self.protocol.options.items() if key not in repeats}
+        # An encoding shows in the items, if it matters.
+        options = {key: it for key, it in self.protocol.options.items() if key not in (*repeats, "encoding")}
         return digest(
             *(definition.kind, self.protocol.kind.version, options, definition.filter, words),
             *(rest if any(rest) else ()),
+            *(scorer.model_dump() for scorer in definition.scorers),
         )
 
     @cached_property
@@ -84,7 +87,8 @@ class Task:
 
     def _schema(self, *, seeded: bool) -> pa.Schema:
         seed = {"seed": pa.int64()} if seeded else {}
-        return pa.schema({**_COLUMNS, **seed, "correct": pa.bool_(), **self.protocol.kind.columns})
+        scores = {scorer.column: pa.float64() for scorer in self.protocol.definition.scorers}
+        return pa.schema({**_COLUMNS, **seed, "correct": pa.bool_(), **self.protocol.kind.columns, **scores})
 
     def select(self, subset: Subset) -> list[str]:
         """The ids of the subset's items, in the data's order."""
@@ -112,7 +116,22 @@ class Task:
             "subset": subset if count < len(self.items) else Subset(),
             "partial": self._shortfalls(subset, count),
             "republish": definition.republish,
+            "origin": self._origin,
         }
+
+    @cached_property
+    def _origin(self) -> Origin | None:
+        definition = self.protocol.definition
+        if not (file := definition.origin):
+            return None
+        critical = sorted(item for item, fact in self.items.items() if fact.critical)
+        return Origin(
+            option="--facts" if definition.of_facts else "--tasks",
+            file=file.name if file.anchor or ".." in file.parts else file.as_posix(),
+            baseline=definition.of_facts and len(definition.inputs) > 1,
+            templates=dict(self.dataset.templates),
+            marks=digest(critical, list(self.protocol.metrics), definition.average),
+        )
 
     def record(self, subset: Subset, count: int, summary: Mapping[str, Any], **how: Any) -> TaskRecord:
         """The result on `count` items of the subset. `how` is the fields that say how its rows were made."""
@@ -143,7 +162,7 @@ class Task:
     def rows(self, answered: Iterable[tuple[str, Sequence[Answer]]], *, seed: int | None = None) -> pa.Table:
         """The rows of each seed of a tuned model have the same `item` and their own `id`."""
         kind = self.kind
-        rows = []
+        rows, scored = [], []
         for item, answers in answered:
             fact = self.items[item]
             prompts = kind.prompts(fact)
@@ -158,8 +177,12 @@ class Task:
                     "seed": seed,
                     "item": item,
                     "group": fact.group,
+                    **kind.identity(fact),
                 }
                 rows.append(row | {"prompt": shown(prompt), "gold": fact.answer, "skipped": reason} | outcome)
+                if not reason:
+                    scored.append((fact, rows[-1]))
+        add_scores(self.protocol.definition, self.dataset, scored)
         return pa.Table.from_pylist(rows, self.schema if seed is None else self._schema(seeded=True))
 
     def metrics_of(self, rows: pa.Table) -> dict[str, Metric]:
@@ -170,27 +193,28 @@ class Task:
         return {name: metric for name, metric in metrics.items() if whole.issuperset(metric.columns)}
 
     def with_baselines(self, rows: pa.Table) -> pa.Table:
-        """The rows with what is never reused: the kind's extras, and what guessing would score on each row.
+        """The rows with what is never reused: the kind's extras, `critical`, and what guessing would score.
 
-        The first depend on the machine, and the second on the other items.
+        The first depend on the machine, the second on today's file, and the third on the other items.
         """
         rows = self._with_extras(rows)
+        if self.protocol.definition.origin:
+            critical = [self.items[item].critical for item in rows["item"].to_pylist()]
+            rows = rows.append_column("critical", pa.array(critical, pa.bool_()))
         if self.protocol.metrics[self.protocol.definition.main].columns != ("correct",):
             return rows
         if not self.dataset.vocabulary and not all(fact.options for fact in self.items.values()):
             return rows
 
-        def choice(fact: Fact) -> str:
-            return str(fact.gold if fact.options else fact.answer)
-
+        accepted = self.kind.accepted
         choices: dict[str, Counter[str]] = defaultdict(Counter)
         for fact in self.items.values():
-            choices[fact.group][choice(fact)] += 1
+            choices[fact.group][accepted(fact)[0]] += 1
         commonest = {group: max(sorted(counts), key=counts.__getitem__) for group, counts in choices.items()}
         facts = [self.items[item] for item in rows["item"].to_pylist()]
         words = self.dataset.vocabulary.words if self.dataset.vocabulary else ()
-        chance = pa.array([1 / len(fact.options or words) for fact in facts], pa.float64())
-        majority = pa.array([choice(fact) == commonest[fact.group] for fact in facts], pa.bool_())
+        chance = pa.array([len(accepted(fact)) / len(fact.options or words) for fact in facts], pa.float64())
+        majority = pa.array([commonest[fact.group] in accepted(fact) for fact in facts], pa.bool_())
         return rows.append_column("chance", chance).append_column("majority", majority)
 
     def _with_extras(self, rows: pa.Table) -> pa.Table:

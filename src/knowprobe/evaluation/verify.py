@@ -8,11 +8,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from knowprobe.catalog.lookup import definitions
+from knowprobe.catalog.definition import Definition
+from knowprobe.catalog.lookup import Names, choose, definitions
 from knowprobe.errors import KnowprobeError
+from knowprobe.evaluation.own import completed, with_baseline
 from knowprobe.evaluation.planning import data_folder, make_task
 from knowprobe.evaluation.progress import Reporter
 from knowprobe.evaluation.protocol import protocols
+from knowprobe.evaluation.scoring import add_scores
 from knowprobe.evaluation.submissions import without_training
 from knowprobe.evaluation.task import Task
 from knowprobe.requests import Skipped
@@ -25,21 +28,45 @@ _RESAMPLING_SLACK = 0.1
 
 
 def verify(
-    run: Run | str | PathLike[str], data_dir: str | PathLike[str] | None = None
+    run: Run | str | PathLike[str],
+    data_dir: str | PathLike[str] | None = None,
+    *,
+    tasks: Names = (),
+    facts: str | PathLike[str] | None = None,
+    baseline: Run | str | PathLike[str] | None = None,
+    trust_remote_code: bool = False,
 ) -> dict[str, list[str]]:
-    """For each task, what is wrong with it. That the rows came from the model is beyond this check."""
+    """For each task, what is wrong with it. That the rows came from the model is beyond this check.
+
+    Users' own tasks need their files, as `tasks` and `facts`. No file is opened because a run names it.
+    """
     run = load(run)
     if not run.tasks:
         raise KnowprobeError(f"{run.path} has no results to verify.")
-    return {name: list(_faults(run, name, data_folder(data_dir))) for name in run.tasks}
+    faults = {}
+    for name, result in run.tasks.items():
+        definition = definitions().get(name)
+        if result.origin and (tasks or facts):
+            given = choose(tasks, facts, result.options)
+            definition = next((it.definition for it in given if it.definition.name == name), None)
+        if definition:
+            definition = completed(definition, trusted=trust_remote_code)
+            if definition.of_facts and result.origin and result.origin.baseline:
+                (definition,) = with_baseline([definition], baseline or run)
+            faults[name] = list(_faults(run, definition, data_folder(data_dir)))
+        elif result.origin:
+            faults[name] = [
+                f"its items cannot be checked without {result.origin.option} {result.origin.file}"
+            ]
+        else:
+            faults[name] = ["no definition has this name, so its items cannot be checked"]
+    return faults
 
 
-def _faults(run: Run, name: str, data_dir: Path | None) -> Iterator[str]:
+def _faults(run: Run, definition: Definition, data_dir: Path | None) -> Iterator[str]:
+    name = definition.name
     result, rows = run.tasks[name], run.rows(name)
-    if name not in definitions():
-        yield "no definition has this name, so its items cannot be checked"
-        return
-    (protocol,) = protocols([definitions()[name]], result.options)
+    (protocol,) = protocols([definition], result.options)
     task = None
     if result.precision == SUBMITTED:
         task = make_task(protocol, without_training(protocol).read(data_dir), Reporter())
@@ -76,7 +103,18 @@ def _row_faults(task: Task, result: TaskRecord, rows: pa.Table) -> Iterator[str]
     expected = task.with_baselines(pa.concat_tables(task.rows(unanswered, seed=seed) for seed in seeds))
     fixed = [
         column
-        for column in ("id", "item", "seed", "group", "chance", "majority")
+        for column in (
+            "id",
+            "item",
+            "seed",
+            "group",
+            "chance",
+            "majority",
+            "critical",
+            "fact",
+            "options",
+            "true",
+        )
         if column in blank.column_names
     ]
     if not rows.select(fixed).sort_by("id").equals(expected.select(fixed).sort_by("id")):
@@ -84,7 +122,7 @@ def _row_faults(task: Task, result: TaskRecord, rows: pa.Table) -> Iterator[str]
         return
 
     wrong = 0
-    main = {"correct", *kind.metrics[task.protocol.definition.main].columns}
+    main = {"correct", *task.protocol.metrics[task.protocol.definition.main].columns}
     needed = main | {column for metric in kind.metrics.values() for column in metric.columns}
     needed |= {column for column in ("rank", "scores", "unknown", "labels") if column in kind.columns}
     needed -= kind.extra_columns.keys()
@@ -96,8 +134,22 @@ def _row_faults(task: Task, result: TaskRecord, rows: pa.Table) -> Iterator[str]
         else:
             sound = kind.consistent(fact, row)
         wrong += bool(kind.unscorable(fact)) or not sound
+    wrong += _misscored(task, rows)
     if wrong:
         yield f"the outcome of {wrong:,} rows contradicts their own ranks or scores"
+
+
+def _misscored(task: Task, rows: pa.Table) -> int:
+    """How many rows' `evaluate` metrics do not follow from their predictions, if the run has its text."""
+    if not (scorers := task.protocol.definition.scorers):
+        return 0
+    stored = [row for row in rows.to_pylist() if not row["skipped"] and row["prediction"] is not None]
+    again = [(task.items[row["item"]], {"prediction": row["prediction"]}) for row in stored]
+    add_scores(task.protocol.definition, task.dataset, again)
+    return sum(
+        not all(_same(row[it.column], expected[it.column]) for it in scorers)
+        for row, (_, expected) in zip(stored, again, strict=True)
+    )
 
 
 def _record_faults(task: Task, result: TaskRecord, rows: pa.Table) -> Iterator[str]:
@@ -105,6 +157,7 @@ def _record_faults(task: Task, result: TaskRecord, rows: pa.Table) -> Iterator[s
         rows, task.metrics_of(rows)
     )
     scores = expected.pop("metrics")
+    del expected["origin"]  # The file may have moved.
     for field, value in expected.items():
         if not _same(getattr(result, field), value):
             yield f"`{field}` in run.json does not follow from the rows and the data"

@@ -50,6 +50,14 @@ class Kind(BaseModel):
         """The prompt of each of the fact's rows."""
         return (fact.contrast or fact.prompts[0],)
 
+    def identity(self, fact: Fact) -> Row:
+        """Columns that the fact's rows have even if it is skipped."""
+        return {}
+
+    def accepted(self, fact: Fact) -> tuple[str, ...]:
+        """The guesses that would be right, the gold first: words, or places among the options."""
+        return (str(fact.gold if fact.options else fact.answer),)
+
     def unscorable(self, fact: Fact) -> str | None:
         """Why no model can be scored on this fact, if so."""
         if len(set(fact.options)) == 1:

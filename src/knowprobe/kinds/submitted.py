@@ -19,7 +19,6 @@ from knowprobe.requests import (
     Answer,
     Fill,
     Filled,
-    Generate,
     Generated,
     Labelled,
     Request,
@@ -54,8 +53,6 @@ def question(fact: Fact, request: Request | None, dataset: Dataset) -> dict[str,
     fields["prompt"] = shown(request.prompt)
     if isinstance(request, Score):
         fields["options"] = request.options
-    if isinstance(request, Generate):
-        fields["concepts"] = fact.subject.split()
     if fact.support:
         fields["support"] = [[_sentence(example) for example in option] for option in fact.support]
     return fields

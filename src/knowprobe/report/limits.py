@@ -34,11 +34,16 @@ def coverage(match: Match, rule: TaskRule) -> Iterator[Finding]:
         level: Level = "regression" if len(missing) > (rule.max_missing or 0) else "warning"
         yield about(match, level, "lost coverage", message, missing, tuple(causes))
     if excused and len(match.absent):
+        drawn = after.origin and after.origin.option == "--facts" and not after.origin.baseline
+        advice = "Run the baseline again"
+        advice += (
+            ", or run the candidate with --baseline, so that old facts keep their options." if drawn else "."
+        )
         most = 2 * len(match.absent) > before.scored
         message = (
             f"the data changed: {len(match.absent):,} of the baseline's {before.scored:,} items, edited "
             f"or removed, cannot be judged{', which is most of them' if most else ''}. "
-            "Run the baseline again."
+            f"{advice}"
         )
         yield about(match, "error" if most else "warning", "data changed", message, match.absent)
     if match.data_changed and len(match.added):

@@ -1,8 +1,9 @@
 """One task in two runs: which items pair up, and which do not."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,7 @@ from knowprobe.errors import KnowprobeError, unknown
 from knowprobe.metrics.metric import Metric
 from knowprobe.metrics.paired import Pair
 from knowprobe.metrics.sample import Sample, as_numbers
+from knowprobe.report.rejudging import changed, rejudged
 from knowprobe.results.run import Run, rows_file
 from knowprobe.results.wording import caveats, single_seed
 
@@ -49,12 +51,16 @@ class Match:
     task: str
     rows_a: pa.Table
     rows_b: pa.Table
+    changes: dict[int, dict[str, Any]] = field(default_factory=dict)
+    """The rows of a that stand for facts whose options have since become fewer."""
 
     @classmethod
     def of(cls, a: Run, b: Run, task: str) -> "Match":
         if reason := obstacle(a, b, task):
             raise KnowprobeError(reason)
-        return cls(a, b, task, a.rows(task), b.rows(task))
+        rows_a, rows_b = a.rows(task), b.rows(task)
+        changes = rejudged(rows_a, rows_b)
+        return cls(a, b, task, changed(rows_a, changes), rows_b, changes)
 
     @property
     def main(self) -> str:
@@ -129,6 +135,11 @@ class Match:
         of_a, of_b = caveats(a), caveats(b)
         notes = [f"both runs: {note}" if note in of_b else f"{name_a}: {note}" for note in of_a]
         notes += [f"{name_b}: {note}" for note in of_b if note not in of_a]
+        if self.changes:
+            notes.append(
+                f"{len(self.changes):,} facts have lost an option or gained a true one; "
+                f"{name_a} is judged on the options that remain"
+            )
         if a.precision != b.precision:
             notes.append(f"precision differs: {a.precision} and {b.precision}")
         if single_seed(a) and single_seed(b):
@@ -172,7 +183,7 @@ class Match:
 
     @cached_property
     def _with_text(self) -> tuple[pa.Table, pa.Table]:
-        return self.a.items(self.task), self.b.items(self.task)
+        return changed(self.a.items(self.task), self.changes), self.b.items(self.task)
 
     @cached_property
     def _main_samples(self) -> tuple[Sample, Sample]:
@@ -202,7 +213,9 @@ def obstacle(a: Run, b: Run, task: str) -> str | None:
         if task in run.record.unavailable and task not in run.tasks:
             return f"It was unavailable for {title(run)}: {run.record.unavailable[task].rstrip('.')}."
         if task not in run.tasks:
-            return f"{title(run)} has no result for it. Run it with `--tasks {task}` into the same folder."
+            origin = next((it.tasks[task].origin for it in (a, b) if task in it.tasks), None)
+            named = f"{origin.option} {origin.file}" if origin else f"--tasks {task}"
+            return f"{title(run)} has no result for it. Run it with `{named}` into the same folder."
     first, second = a.tasks[task], b.tasks[task]
     if first.protocol != second.protocol:
         keys = sorted({*first.options, *second.options})

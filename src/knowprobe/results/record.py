@@ -89,6 +89,20 @@ class Knowledge(_Record):
     score_without_answer: float | None = None
 
 
+class Origin(_Record):
+    """Where a user's own task came from. It holds none of the facts."""
+
+    option: Literal["--facts", "--tasks"]
+    file: str
+    """As it was typed, if it lies below the working folder. Else its name alone."""
+    baseline: bool = False
+    """Whether its facts kept their options from an earlier run."""
+    templates: dict[str, str] = {}
+    """Those that were made from a relation's name."""
+    marks: str = ""
+    """A hash of what the result depends on besides its signature: the critical items, and the metrics."""
+
+
 class TaskRecord(_Record):
     signature: str
     """A hash of the protocol and of every item in the data, whether or not it was asked."""
@@ -126,6 +140,7 @@ class TaskRecord(_Record):
     group_labels: dict[str, str] = {}
     tuning: tuple[Tuning, ...] = ()
     knowledge: Knowledge | None = None
+    origin: Origin | None = None
 
 
 class ModelRecord(_Record):
@@ -163,11 +178,18 @@ class RunRecord(_Record):
     def command(self, task: str) -> str:
         """The shell command that reproduces one task."""
         result = self.tasks[task]
-        words = ["knowprobe", "run", "--model", self.model.name, "--tasks", task]
+        origin = result.origin
+        named = [origin.option, origin.file] if origin else ["--tasks", task]
+        words = ["knowprobe", "run", "--model", self.model.name, *self.model.flags, *named]
         if result.precision == SUBMITTED:
             seeds = max((len(score.seeds) for score in result.metrics.values()), default=0)
             files = ["--predictions", "FILE"] * max(1, seeds)
-            words = ["knowprobe", "score", "--task", task, *files, "--name", self.model.name]
+            if result.kind == "facts_negation":
+                named += ["--task", task]
+            named = ["--task" if word == "--tasks" else word for word in named]
+            words = ["knowprobe", "score", *named, *files, "--name", self.model.name]
+        if origin and origin.baseline:
+            words += ["--baseline", "RUN"]
         if self.model.revision:
             words += ["--revision", self.model.revision]
         if result.subset.groups:

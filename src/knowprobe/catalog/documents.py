@@ -1,0 +1,95 @@
+"""Users' YAML files. Values are read as text, so `no` and `007` stay so unless a field has a type."""
+
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from knowprobe.errors import KnowprobeError, invalid, unknown
+
+MOST_BYTES = 2**20
+DEEPEST = 32
+MOST_VALUES = 200_000
+
+Schema = TypeVar("Schema", bound=BaseModel)
+
+
+class _Loader(yaml.CSafeLoader):
+    yaml_implicit_resolvers: ClassVar = {  # type: ignore[misc]
+        first: [(tag, form) for tag, form in resolvers if tag.endswith((":null", ":merge"))]
+        for first, resolvers in yaml.CSafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(
+                    problem=f"'{key.value}' is given twice", problem_mark=key.start_mark
+                )
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def read_document(file: Path) -> dict[str, Any]:
+    try:
+        with file.open("rb") as stream:
+            content = stream.read(MOST_BYTES + 1)
+        if len(content) > MOST_BYTES:
+            raise KnowprobeError(f"{file} is larger than 1 MB. Keep the data in a file of its own.")
+        _check_size(file, content)
+        document = yaml.load(content, _Loader)
+    except OSError as error:
+        raise KnowprobeError(f"Cannot read {file}: {error.strerror}. Check the path.") from error
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise KnowprobeError(
+            f"{file}{line}: {error.problem}. Indent with spaces, and put a template in quotes."
+        ) from error
+    except (yaml.YAMLError, ValueError) as error:
+        cause = getattr(error, "reason", error)
+        raise KnowprobeError(f"{file} is not YAML in UTF-8 ({cause}). Save it as UTF-8.") from error
+    if not isinstance(document, dict):
+        raise KnowprobeError(
+            f"{file} should have the fields of a task, such as `kind:`, or a suite's `tasks:`."
+        )
+    return document
+
+
+def validated(file: Path, schema: type[Schema], document: dict[str, Any]) -> Schema:
+    try:
+        return schema.model_validate(document)
+    except ValidationError as error:
+        for fault in error.errors():
+            if fault["type"] == "extra_forbidden":
+                *parents, field = map(str, fault["loc"])
+                whole = schema.model_json_schema()
+                parts = whole.get("$defs", {}).values() if parents else [whole]
+                known = [name for part in parts for name in part.get("properties", ())]
+                raise mistake(file, ".".join(parents), unknown("field", field, known)) from error
+        raise invalid(file, error) from error
+
+
+def mistake(file: object, field: str, message: object) -> KnowprobeError:
+    return KnowprobeError(f"{file}: {field + ': ' if field else ''}{message}")
+
+
+def _check_size(file: Path, content: bytes) -> None:
+    """Before anything is built: the depth, and the number of values with each alias counted in full."""
+    sizes: dict[str | None, int] = {}
+    inside: list[tuple[str | None, int]] = []
+    count = 0
+    for event in yaml.parse(content, _Loader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            inside.append((event.anchor, count))
+            sizes[event.anchor] = MOST_VALUES  # It may not hold itself.
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = inside.pop()
+            sizes[anchor] = count - start
+        count += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if len(inside) > DEEPEST or count > MOST_VALUES:
+            what = f"is nested more than {DEEPEST} deep" if len(inside) > DEEPEST else "has too many values"
+            raise KnowprobeError(
+                f"{file} {what}. Keep the data in a file of its own, and name it under `data`."
+            )

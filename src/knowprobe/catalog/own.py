@@ -1,0 +1,186 @@
+"""The definitions that users' files stand for: a file of facts, or a task in YAML."""
+
+import re
+import unicodedata
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from knowprobe.catalog.definition import Definition
+from knowprobe.catalog.documents import mistake, validated
+from knowprobe.data.custom import has_negations
+from knowprobe.data.templated import Data, Item, Recipe
+from knowprobe.errors import KnowprobeError, unknown
+from knowprobe.metrics.scorers import Scorer
+
+_GENERATING = {
+    "instruction": "Reply with only the answer to the question, or with only the words that fill the blank.",
+    "cue": "\nAnswer:",
+    "most_tokens": 32,
+    "beams": 1,
+    "chat": True,
+}
+# What a kind cannot do without, besides a prompt and an answer.
+_NEEDS = {
+    "ranking": ("options",),
+    "facts": ("options",),
+    "ranking_negation": ("options", "negated"),
+    "negation": ("negated",),
+    "mispriming": ("negated",),
+    "generation": ("subject",),
+    "typing": ("mentions",),
+    "relation": ("mentions",),
+}
+_FILLING = ("cloze", "negation", "mispriming")
+
+
+class TaskFile(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: Annotated[str, Field(pattern=r"^\w[\w-]*(\.\w[\w-]*)?$", max_length=100)] | None = None
+    title: str | None = None
+    summary: str | None = None
+    licence: str | None = None
+    citation: str | None = None
+    homepage: str | None = None
+    republish: bool = False
+
+    extends: str | None = None
+    """A task whose reader, kind and options this one takes over."""
+    kind: str | None = None
+    method: str | None = None
+    data: Annotated[Data | None, BeforeValidator(lambda it: {"test": it} if isinstance(it, str) else it)] = (
+        None
+    )
+    item: Item | None = None
+    classes: tuple[str, ...] = ()
+    vocabulary: tuple[str, ...] = ()
+    options: dict[str, Any] = {}
+    metrics: list[
+        Annotated[Scorer, BeforeValidator(lambda it: {"name": it} if isinstance(it, str) else it)]
+    ] = []
+    """The first is the main one."""
+    average: Literal["items", "groups"] | None = None
+
+
+def facts_definitions(file: Path, options: Mapping[str, Any]) -> list[Definition]:
+    """The task `custom.<stem>`, and one for the negated facts if there are any."""
+    name = _name(file)
+
+    def option(key: str, default: str) -> str:
+        spelt = (it for it in (f"{name}.{key}", f"custom.{key}", key) if it in options)
+        return str(options.get(next(spelt, ""), default))
+
+    if (mode := option("mode", "rank")) not in ("rank", "generate"):
+        raise unknown("mode", mode, ("rank", "generate"))
+    shared = {"mode": "rank", "encoding": ""}
+    drawn = shared | {"most_options": 50, "seed": 0}
+    facts = Definition(
+        **_about(file, name),
+        summary="Your own facts",
+        origin=file,
+        reader="custom.read_facts",
+        inputs=(file,),
+        kind="facts",
+        options=drawn | {"scope": "answer", "chat": False},
+        main="accuracy",
+    )
+    if mode == "generate":
+        asked = {"kind": "answering", "fixed": {"matching": "lenient"}, "options": shared | _GENERATING}
+        return [facts.model_copy(update=asked)]
+    if not has_negations(file, option("encoding", "")):
+        return [facts]
+    negated = {
+        "name": f"{name}.negated",
+        "summary": "Whether negation changes the answer to your own facts",
+        "kind": "facts_negation",
+        "fixed": {"negated": True},
+        "options": drawn,
+        "main": "overlap",
+    }
+    return [facts, facts.model_copy(update=negated)]
+
+
+def task_definition(file: Path, document: dict[str, Any], known: Mapping[str, Definition]) -> Definition:
+    """Its main metric and its options are as the user gave them, since only a kind can complete them."""
+    task = validated(file, TaskFile, document)
+    name = (task.name if "." in task.name else f"custom.{task.name}") if task.name else _name(file)
+    if any(name.partition(".")[0] == it.family for it in known.values()):
+        raise mistake(file, "name", f"the family of {name} is taken. Choose another.")
+    described = {"title", "summary", "licence", "citation", "homepage", "method", "average"}
+    fields = (
+        (_extension(file, task, known) if task.extends else _about(file, name) | _from_templates(file, task))
+        | task.model_dump(include=described, exclude_none=True)
+        | {"name": name, "origin": file, "republish": task.republish, "metrics": tuple(task.metrics)}
+    )
+    return Definition(**fields | ({"main": task.metrics[0].name} if task.metrics else {}))
+
+
+def _name(file: Path) -> str:
+    stem = re.sub(r"[^\w-]+", "_", unicodedata.normalize("NFC", file.stem)).strip("_")
+    return f"custom.{stem[:60] or 'facts'}"
+
+
+def _about(file: Path, name: str) -> dict[str, Any]:
+    return {
+        "name": name,
+        "folder": file.parent,
+        "title": name,
+        "licence": "",
+        "citation": "",
+        "default": True,
+    }
+
+
+def _extension(file: Path, task: TaskFile, known: Mapping[str, Definition]) -> dict[str, Any]:
+    if task.extends not in known:
+        raise mistake(file, "extends", unknown("task", task.extends or "", known))
+    base = known[task.extends]
+    if own := task.model_fields_set & {"kind", "method", "item", "classes", "vocabulary"}:
+        raise mistake(file, min(own), f"this comes from {base.name}. Leave it out, or leave out `extends`.")
+    fields = dict(base) | {"options": base.options | task.options, "default": True}
+    if not task.data:
+        return fields
+    if task.data.model_fields_set != {"test"} or not (folder := file.parent / task.data.test).is_dir():
+        raise mistake(file, "data", f"this should be a folder that is laid out as {base.name}'s data folder.")
+    return fields | {"data_dir": folder, "sources": (), "rows": None, "words": None}
+
+
+def _from_templates(file: Path, task: TaskFile) -> dict[str, Any]:
+    if not (task.kind and task.data and task.item):
+        lacking = next(name for name in ("kind", "data", "item") if not getattr(task, name))
+        raise mistake(file, lacking, "this is missing. A task needs kind, data and item, or else extends.")
+    for name in _NEEDS.get(task.kind, ()):
+        if not getattr(task.item, name):
+            raise mistake(file, f"item.{name}", f"this is missing. The kind {task.kind} needs it.")
+    if task.item.mentions and not task.classes:
+        raise mistake(file, "classes", "this is missing. List every label that a mention may have.")
+    training = task.method in ("finetuned", "frozen")
+    if training and not task.data.train:
+        raise mistake(file, "data.train", f"this is missing. The method {task.method} learns from it.")
+    recipe = Recipe(
+        file,
+        task.data,
+        task.item,
+        task.classes,
+        vocabulary=task.vocabulary if task.kind in _FILLING else None,
+        blank=task.kind in _FILLING or (bool(task.item.options) and task.method in (None, "prompted")),
+        several=task.kind in ("facts", "typing", "answering", "generation", *_FILLING),
+    )
+    try:
+        recipe.columns  # noqa: B018 - this compiles the templates
+    except KnowprobeError as error:
+        raise mistake(file, "", error) from error
+    return {
+        "summary": "Your own task",
+        "reader": "templated.read_task",
+        "inputs": (recipe,),
+        "kind": task.kind,
+        "fixed": {"training": training},
+        "options": {"encoding": ""}
+        | ({"instruction": "{concepts}"} if task.kind == "generation" else {})
+        | task.options,
+        "main": "",
+    }

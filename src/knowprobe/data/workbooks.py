@@ -1,0 +1,78 @@
+"""The cells of an Excel workbook, as the texts that it shows."""
+
+import re
+import warnings
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from datetime import datetime, time
+from decimal import ROUND_HALF_UP, Context, Decimal
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from knowprobe.errors import KnowprobeError
+
+MOST_UNPACKED_BYTES = 2**30
+# Plain digits: 000, 0.00, #,##0 and 0%.
+_DIGITS = re.compile(r"(#,##)?(0+)(?:\.(0+))?(%?)")
+
+Rows = Iterator[tuple[int, list[str]]]
+
+
+class Unreadable(str):
+    """Stands for a cell whose text is not known, and says why."""
+
+
+@contextmanager
+def opened(file: Path) -> Iterator[dict[str, Callable[[], Rows]]]:
+    """For each visible sheet, a function that gives its numbered rows."""
+    from openpyxl import load_workbook
+
+    with file.open("rb") as stream, warnings.catch_warnings():
+        warnings.filterwarnings(
+            "ignore", module="openpyxl"
+        )  # About styles and other parts that are not read.
+        try:
+            with zipfile.ZipFile(stream) as archive:
+                if sum(member.file_size for member in archive.infolist()) > MOST_UNPACKED_BYTES:
+                    raise KnowprobeError(f"{file} unpacks to more than 1 GiB. Save it as CSV.")
+            with closing(load_workbook(stream, read_only=True, data_only=True)) as book:
+                yield {it.title: partial(_rows, it) for it in book.worksheets if it.sheet_state == "visible"}
+        except (zipfile.BadZipFile, zlib.error, LookupError, SyntaxError, TypeError, ValueError) as error:
+            raise KnowprobeError(
+                f"{file} is not a workbook that can be read ({error}). "
+                "Save it as .xlsx without a password, or as CSV."
+            ) from error
+
+
+def plain(value: Any) -> str:
+    """A value that its file did not store as text. Dates are written as in 2024-01-31."""
+    if isinstance(value, datetime) and value.time() == time():
+        value = value.date()
+    if isinstance(value, float):
+        return "" if value != value else f"{value:.15g}"
+    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _rows(sheet: Any) -> Rows:
+    sheet.reset_dimensions()  # Some programs write a range that leaves rows out.
+    for number, cells in enumerate(sheet.iter_rows(), start=1):
+        yield number, [_shown(cell) for cell in cells]
+
+
+def _shown(cell: Any) -> str:
+    value = cell.value
+    if cell.data_type == "e":
+        return Unreadable(f"the cell shows the error {value}. Mend its formula.")
+    if type(value) not in (int, float) or cell.number_format.casefold() in ("general", "@"):
+        return plain(value)
+    if not (digits := _DIGITS.fullmatch(cell.number_format)):
+        return Unreadable(f"{plain(value)} is shown in the format {cell.number_format}. Enter it as text.")
+    grouped, whole, decimals, percent = digits.groups("")
+    number = (Decimal(plain(value)) * (100 if percent else 1)).quantize(
+        Decimal(10) ** -len(decimals), ROUND_HALF_UP, Context(prec=400)
+    )
+    width = (number < 0) + len(whole) + len(decimals) + bool(decimals)
+    return f"{number:0{width}{',' if grouped else ''}f}{percent}"

@@ -1,0 +1,78 @@
+"""What a user's task needs from beyond its file: its kind's defaults, and a baseline's options."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from os import PathLike
+from typing import Any
+
+from knowprobe.catalog.definition import Definition
+from knowprobe.catalog.documents import mistake
+from knowprobe.errors import KnowprobeError, unknown
+from knowprobe.evaluation.protocol import protocols, schemas
+from knowprobe.kinds.registry import kinds
+from knowprobe.metrics.scorers import OWN
+from knowprobe.results.run import Run, load
+from knowprobe.training.methods import METHODS
+
+_TRAINING = {"epochs": 3, "lr": [3e-5], "batch": 16, "warmup": 0.1, "seeds": 3, "seed": 0}
+_UNLESS_GIVEN = {**_TRAINING, "max_length": 256, "train_limit": None}
+
+
+def completed(definition: Definition, *, trusted: bool = False) -> Definition:
+    """A task from YAML with every option of its kind and method, typed. Other tasks stay as they are."""
+    if not (file := definition.origin) or definition.of_facts:
+        return definition
+    for field, name, known in (("kind", definition.kind, kinds()), ("method", definition.method, METHODS)):
+        if name not in known:
+            raise mistake(file, field, unknown(field, name, known))
+    fields = {name: it for schema in schemas(definition) for name, it in schema.model_fields.items()}
+    if stray := definition.options.keys() - fields.keys():
+        raise mistake(file, "options", unknown("option", min(stray), fields.keys() - definition.fixed.keys()))
+    lacking = {
+        name: it for name, it in _UNLESS_GIVEN.items() if name in fields and fields[name].is_required()
+    }
+    definition = definition.model_copy(update={"options": lacking | definition.options})
+    try:
+        (protocol,) = protocols([definition], {})
+    except KnowprobeError as error:
+        raise mistake(file, "options", error) from error
+    own = protocol.kind.metrics
+    for metric in definition.metrics:
+        if not metric.evaluate and metric.name not in own:
+            advice = f"{unknown(f'{definition.kind} metric', metric.name, own)} Or name one under `evaluate`."
+            raise mistake(file, "metrics", advice)
+        if metric.evaluate not in (None, OWN) and not trusted:
+            advice = f"{metric.evaluate} is Python code. If you trust it, add --trust-remote-code."
+            raise mistake(file, "metrics", advice)
+    free = definition.options.keys() | (protocol.options.keys() - definition.fixed.keys())
+    options = {name: value for name, value in protocol.options.items() if name in free}
+    return definition.model_copy(update={"options": options, "main": definition.main or next(iter(own))})
+
+
+def with_baseline(definitions: Sequence[Definition], baseline: Run | str | PathLike[str]) -> list[Definition]:
+    """Facts that the baseline has keep the options that they had there."""
+    run, names = load(baseline), [it.name for it in definitions if it.of_facts]
+    if not names:
+        raise KnowprobeError("--baseline keeps the options of your own facts. Give their file with --facts.")
+    if not any(name in run.tasks for name in names):
+        raise KnowprobeError(
+            f"The baseline {run.path} has {', '.join(run.tasks) or 'no task'}, and not {names[0]}. "
+            "A task is named after its file, so give the file the name that it had."
+        )
+    return [
+        it.model_copy(update={"inputs": (it.origin, partial(_options_in, run, task))})
+        if it.of_facts and (task := ".".join(it.name.split(".")[:2])) in run.tasks
+        else it
+        for it in definitions
+    ]
+
+
+def _options_in(run: Run, task: str) -> Mapping[str, Any]:
+    if run.tasks[task].kind != "facts":
+        raise KnowprobeError(f"{run.path} has {task} in another mode. Run it again, or leave out --baseline.")
+    rows = run.rows(task, ["fact", "options"])
+    return {
+        key: options
+        for batch in rows.to_batches()
+        for key, options in zip(batch["fact"].to_pylist(), batch["options"].to_numpy(False), strict=True)
+    }

@@ -1,0 +1,47 @@
+"""Adds the columns of a task's `evaluate` metrics to its rows."""
+
+from collections.abc import Sequence
+
+from knowprobe.catalog.definition import Definition
+from knowprobe.catalog.documents import mistake
+from knowprobe.data.facts import Dataset, Fact
+from knowprobe.errors import KnowprobeError
+from knowprobe.kinds.kind import Row
+from knowprobe.metrics.scorers import Case
+
+_TRIED = 12
+
+
+def add_scores(definition: Definition, dataset: Dataset, scored: Sequence[tuple[Fact, Row]]) -> None:
+    for scorer in definition.scorers if scored else ():
+        as_text = scorer.takes_text(definition.folder)
+        cases = [_case(fact, row["prediction"] or "", dataset, as_text) for fact, row in scored]
+        for (_, row), value in zip(scored, scorer.values(definition.folder, cases), strict=True):
+            row[scorer.column] = value
+
+
+def check_scorers(definition: Definition, dataset: Dataset) -> None:
+    """Try each on some items, with answers that are right, cut short and another item's."""
+    facts = [fact for fact in dataset.facts[:_TRIED] if fact.answer]
+    golds = [_golds(fact)[0] for fact in facts]
+    guesses = [(it, it[: len(it) * 2 // 3], golds[place - 1])[place % 3] for place, it in enumerate(golds)]
+    for scorer in definition.scorers if facts else ():
+        try:
+            as_text = scorer.takes_text(definition.folder)
+            cases = [_case(*pair, dataset, as_text) for pair in zip(facts, guesses, strict=True)]
+            scorer.check(definition.folder, cases)
+        except KnowprobeError as error:
+            raise mistake(definition.origin, "metrics", error) from error
+
+
+def _golds(fact: Fact) -> tuple[str, ...]:
+    return fact.references or (fact.answer or "", *fact.also_true)
+
+
+def _case(fact: Fact, prediction: str, dataset: Dataset, as_text: bool) -> Case:
+    if as_text:
+        return prediction, _golds(fact)
+    if not (names := fact.options or dataset.classes):
+        raise KnowprobeError("the metric compares numbers, and the task has neither options nor classes.")
+    guess, *golds = (names.index(it) if it in names else -1 for it in (prediction, *_golds(fact)))
+    return guess, golds

@@ -1,0 +1,112 @@
+"""Metrics of the `evaluate` library, as one number for each item."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
+from math import isclose
+from pathlib import Path
+from statistics import fmean
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from knowprobe.errors import KnowprobeError, unknown
+from knowprobe.metrics.metric import Metric
+
+OWN = "knowprobe"
+# A prediction and its right answers: texts, or places among the options or classes.
+Case = tuple[Any, Sequence[Any]]
+
+
+class Scorer(BaseModel):
+    """One of a task's metrics. Without `evaluate`, it is one that the task's kind has."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: Annotated[str, Field(pattern=r"^\w[\w@.-]*$")]
+    evaluate: str | None = None
+    """A metric on the Hub, a script beside the task's file, or `knowprobe`."""
+    config: str | None = None
+    output: str | None = None
+    """Which of the metric's results it is, if that is not `name`."""
+    arguments: dict[str, Any] = {}
+    better: Literal["higher", "lower"] = "higher"
+    share: bool = True
+
+    @field_validator("arguments")
+    @classmethod
+    def _typed(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        for key, value in arguments.items():
+            with suppress(TypeError, ValueError):
+                arguments[key] = json.loads(value.lower() if value in ("True", "False") else value)
+        return arguments
+
+    @property
+    def column(self) -> str:
+        return f"metric_{self.name}"
+
+    @property
+    def metric(self) -> Metric:
+        return Metric((self.column,), better=self.better, share=self.share)
+
+    def takes_text(self, folder: Path) -> bool:
+        return "string" in str(_features(self._module(folder))["predictions"])
+
+    def values(self, folder: Path, cases: Sequence[Case]) -> list[float]:
+        """A metric that takes one reference gives the best over an item's."""
+        module, best = self._module(folder), max if self.better == "higher" else min
+        known: dict[tuple[Any, ...], float] = {}
+        for prediction, references in cases:
+            if (key := (prediction, *references)) not in known:
+                each = [list(references)] if _takes_lists(module) else references
+                known[key] = best(self._compute(module, [prediction], [it]) for it in each)
+        return [known[prediction, *references] for prediction, references in cases]
+
+    def check(self, folder: Path, cases: Sequence[Case]) -> None:
+        """Refuse a metric whose value on many items is not the mean of its values on each."""
+        module, cases = self._module(folder), [(prediction, golds[:1]) for prediction, golds in cases]
+        references = [list(golds) if _takes_lists(module) else golds[0] for _, golds in cases]
+        whole, each = self._compute(module, [it for it, _ in cases], references), self.values(folder, cases)
+        if not isclose(whole, fmean(each), abs_tol=1e-6):
+            raise KnowprobeError(
+                f"{self.name} is not a mean over items ({whole:.4g} on some, where their mean is "
+                f"{fmean(each):.4g}), so it has no interval or paired test. Use one that is."
+            )
+        if self.share and not all(0 <= value <= 1 + 1e-6 for value in each):
+            raise KnowprobeError(f"{self.name} does not lie between 0 and 1. Give it `share: false`.")
+
+    def _module(self, folder: Path) -> Any:
+        if self.evaluate == OWN:
+            return _loaded(str(Path(__file__).with_name("evaluate_module.py")), self.config)
+        beside = folder / str(self.evaluate)
+        return _loaded(str(beside) if beside.exists() else self.evaluate, self.config)
+
+    def _compute(self, module: Any, predictions: list[Any], references: list[Any]) -> float:
+        try:
+            found = module.compute(predictions=predictions, references=references, **self.arguments)
+        except Exception as error:  # The metric is not our code.
+            raise KnowprobeError(f"The metric {self.name} failed: {error!r}.") from error
+        if (output := self.output or self.name) not in found:
+            raise unknown(f"output of {self.evaluate} called", output, found)
+        return fmean(found[output]) if isinstance(found[output], list) else float(found[output])
+
+
+@lru_cache(maxsize=16)
+def _loaded(path: str, config: str | None) -> Any:
+    import evaluate
+
+    try:
+        return evaluate.load(path, config, keep_in_memory=True)
+    except Exception as error:  # Loading runs the metric's script.
+        raise KnowprobeError(f"Cannot load the metric {path}: {error}") from error
+
+
+def _features(module: Any) -> Any:
+    """Of several forms of input, that with a list of references."""
+    forms = module.features if isinstance(module.features, list) else [module.features]
+    return max(forms, key=lambda form: hasattr(form["references"], "feature"))
+
+
+def _takes_lists(module: Any) -> bool:
+    return hasattr(_features(module)["references"], "feature")
