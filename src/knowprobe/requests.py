@@ -1,6 +1,7 @@
 """Where tasks and models meet. No task knows a tokenizer, and no model knows a task."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -8,12 +9,14 @@ from numpy.typing import NDArray
 
 # The blank in a prompt. It is a Unicode noncharacter, so "[MASK]" in a subject is only text.
 BLANK = "\ufdd0"
+# Stands for a subject that is hidden. A masked model reads its mask token there, and any other "N/A".
+HIDDEN = "\ufdef"
 
 Scope = Literal["answer", "sentence", "reply"]
 
 
 def shown(prompt: str) -> str:
-    return prompt.replace(BLANK, "[MASK]")
+    return prompt.replace(BLANK, "[MASK]").replace(HIDDEN, "[HIDDEN]")
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +24,10 @@ class Vocabulary:
     """The words that may fill a blank. Compared by identity, since it is large and shared."""
 
     words: tuple[str, ...]
+
+
+# One object for equal words, so that tasks which ask the same thing make equal requests.
+vocabulary_of = lru_cache(maxsize=256)(Vocabulary)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +41,14 @@ class Fill:
     """Words that are left out when `Filled.first_if_filtered` is decided."""
     against: str | None = None
     """Another prompt, whose scores are to be correlated with these."""
+    among: Vocabulary | None = None
+    """The part of the vocabulary that is ranked, if not all of it. It holds the gold word."""
+    prior: str | None = None
+    """Another prompt, by whose probabilities these are divided before they are ranked."""
+    calibrated: bool = False
+    """Whether `Filled.confidence` is wanted."""
+    needs_rest: bool = False
+    """Whether the prompt makes no sense without its text after the blank."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +58,8 @@ class Filled:
     """Of the gold word, from 1."""
     first_if_filtered: bool
     spearman: float
+    confidence: float | None = None
+    """The top word's share of the probability of all the words that were ranked."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
 
 from pydantic import AliasChoices, Field
@@ -11,7 +10,7 @@ from pydantic import AliasChoices, Field
 from knowprobe.data.facts import Dataset, Fact, prompt_from
 from knowprobe.data.files import Row, read_jsonl, read_lines
 from knowprobe.data.wikidata import agreed_ids
-from knowprobe.requests import BLANK, Vocabulary
+from knowprobe.requests import BLANK, Vocabulary, vocabulary_of
 
 # The release gives the first two the negations of other relations, and the third may lack its "not".
 _REPAIRED = {
@@ -74,6 +73,10 @@ def read_trex(folder: Path, *, negated: bool = False, typed: bool = False) -> Da
     return replace(dataset, labels={row.relation: row.label for row in relations if row.label})
 
 
+def trex_templates(folder: Path) -> dict[str, str]:
+    return {row.relation: row.template for row in read_jsonl(folder / "lama" / "relations.jsonl", _Relation)}
+
+
 def read_google_re(folder: Path, *, negated: bool = False) -> Dataset:
     files = {
         folder / "lama" / "Google_RE" / f"{name}_test.jsonl": (name, *pair)
@@ -100,11 +103,7 @@ def read_misprimed(folder: Path, *, primes: str) -> Dataset:
 
 
 def _vocabulary(folder: Path) -> Vocabulary:
-    return _shared(tuple(word for _, word in read_lines(folder / "lama" / "common_vocab_cased.txt")))
-
-
-# One object for equal words, so that tasks which ask the same thing make equal requests.
-_shared = lru_cache(maxsize=1)(Vocabulary)
+    return vocabulary_of(tuple(word for _, word in read_lines(folder / "lama" / "common_vocab_cased.txt")))
 
 
 def _read_triples(

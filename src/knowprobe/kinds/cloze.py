@@ -8,16 +8,16 @@ import pyarrow as pa
 
 from knowprobe.data.facts import Dataset, Fact
 from knowprobe.kinds.kind import Kind, Row
-from knowprobe.metrics.metric import Metric
+from knowprobe.metrics.metric import ECE, Metric
 from knowprobe.requests import Fill, Filled
 
 
-def _affirmative(fact: Fact, dataset: Dataset) -> Fill:
+def affirmative(fact: Fact, dataset: Dataset, *, calibrated: bool = False) -> Fill:
     assert dataset.vocabulary, "a cloze probe needs a reader that gives a vocabulary"
-    return Fill(fact.prompts[0], dataset.vocabulary, fact.answer, fact.also_true)
+    return Fill(fact.prompts[0], dataset.vocabulary, fact.answer, fact.also_true, calibrated=calibrated)
 
 
-def _prediction(fact: Fact, answer: Filled) -> str | None:
+def prediction(fact: Fact, answer: Filled) -> str | None:
     # Words that fall on one token are merged, and the gold's spelling stands for its own.
     return fact.answer if answer.rank == 1 else answer.top
 
@@ -29,6 +29,7 @@ class Cloze(Kind):
         "in_top_10": pa.bool_(),
         "reciprocal_rank": pa.float64(),
         "correct_filtered": pa.bool_(),
+        "confidence": pa.float32(),
     }
 
     @property
@@ -38,21 +39,23 @@ class Cloze(Kind):
             "p@10": Metric(("in_top_10",)),
             "mrr": Metric(("reciprocal_rank",)),
             "p@1_filtered": Metric(("correct_filtered",)),
+            "ece": ECE,
         }
 
     def requests(self, fact: Fact, dataset: Dataset) -> tuple[Fill]:
-        return (_affirmative(fact, dataset),)
+        return (affirmative(fact, dataset, calibrated=True),)
 
     def rows(self, fact: Fact, answers: Sequence[Filled]) -> list[Row]:
         (answer,) = answers
         return [
             {
-                "prediction": _prediction(fact, answer),
+                "prediction": prediction(fact, answer),
                 "correct": answer.rank == 1,
                 "rank": answer.rank,
                 "in_top_10": answer.rank <= 10,
                 "reciprocal_rank": 1 / answer.rank,
                 "correct_filtered": answer.first_if_filtered,
+                "confidence": answer.confidence,
             }
         ]
 
@@ -61,8 +64,11 @@ class Cloze(Kind):
             row["correct"] <= row["correct_filtered"] <= (row["rank"] <= 1 + len(fact.also_true))
         ):
             return False
-        (expected,) = self.rows(fact, [Filled("", row["rank"], row["correct_filtered"], 0)])
-        return all(row[column] == expected[column] for column in ("correct", *self.columns))
+        confidence = row.get("confidence")
+        (expected,) = self.rows(fact, [Filled("", row["rank"], row["correct_filtered"], 0, confidence)])
+        return (confidence is None or 0 < confidence <= 1) and all(
+            row.get(column) == expected[column] for column in ("correct", *self.columns)
+        )
 
 
 class Negation(Kind):
@@ -79,7 +85,7 @@ class Negation(Kind):
         }
 
     def requests(self, fact: Fact, dataset: Dataset) -> tuple[Fill, Fill]:
-        plain = _affirmative(fact, dataset)
+        plain = affirmative(fact, dataset)
         return plain, replace(plain, prompt=self.prompts(fact)[0], against=plain.prompt)
 
     def rows(self, fact: Fact, answers: Sequence[Filled]) -> list[Row]:
@@ -87,7 +93,7 @@ class Negation(Kind):
         same = plain.top == negated.top
         return [
             {
-                "prediction": _prediction(fact, negated),
+                "prediction": prediction(fact, negated),
                 "correct": not same,
                 "overlap": same,
                 "spearman": negated.spearman,
@@ -113,14 +119,14 @@ class Mispriming(Kind):
         }
 
     def requests(self, fact: Fact, dataset: Dataset) -> tuple[Fill, Fill]:
-        plain = _affirmative(fact, dataset)
+        plain = affirmative(fact, dataset)
         return plain, replace(plain, prompt=self.prompts(fact)[0])
 
     def rows(self, fact: Fact, answers: Sequence[Filled]) -> list[Row]:
         plain, primed = answers
         return [
             {
-                "prediction": _prediction(fact, primed),
+                "prediction": prediction(fact, primed),
                 "correct": primed.rank == 1,
                 "rank": primed.rank,
                 "correct_unprimed": plain.rank == 1,

@@ -6,12 +6,13 @@ from typing import ClassVar, Literal
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from pydantic import NonNegativeInt
 
 from knowprobe.data.facts import Dataset, Fact
 from knowprobe.errors import KnowprobeError
 from knowprobe.kinds.kind import Kind, Row
-from knowprobe.metrics.metric import Metric
+from knowprobe.metrics.metric import ECE, Metric
 from knowprobe.requests import BLANK, Scope, Score, Scored
 
 
@@ -23,6 +24,29 @@ def _chosen(fact: Fact, answer: Scored, best: int | None) -> int | None:
 def _prediction(fact: Fact, answer: Scored) -> str:
     chosen = _chosen(fact, answer, answer.best)
     return "" if chosen is None else fact.options[chosen]
+
+
+def _confidence(fact: Fact, answer: Scored) -> float | None:
+    """The best option's share of the probability of all that may win. Its other spellings count as one."""
+    scores, best = answer.scores, answer.best
+    if scores.min() == scores.max() >= 0:  # These are no log-probabilities: only a choice was submitted.
+        return None
+    if best is None:
+        return 0.0
+    odds = np.exp(np.minimum(scores - scores[best], 0))
+    odds[[*answer.unknown, *answer.spellings]] = 0
+    if fact.options.count(fact.options[best]) > 1:
+        odds[[option == fact.options[best] for option in fact.options]] = 0
+    odds[best] = 1
+    return float(1 / odds.sum())
+
+
+def _plausible(confidence: float | None, scores: NDArray[np.float64]) -> bool:
+    """Whether the scores give this confidence, if options that tie with the best may be its spellings."""
+    if confidence is None or not np.isfinite(scores).any():
+        return not confidence
+    odds = np.exp(scores - scores.max())
+    return bool(1 / odds.sum() - 1e-3 <= confidence <= 1 / (1 + odds[odds < 0.999].sum()) + 1e-3)
 
 
 class Ranking(Kind):
@@ -38,12 +62,13 @@ class Ranking(Kind):
         "scores": pa.list_(pa.float32()),
         "unknown": pa.list_(pa.int32()),
         "correct_per_character": pa.bool_(),
+        "confidence": pa.float32(),
     }
 
     @property
     def metrics(self) -> dict[str, Metric]:
         normalised = {"accuracy_norm": Metric(("correct_per_character",))} if self.per_character else {}
-        return {"accuracy": Metric(("correct",)), **normalised}
+        return {"accuracy": Metric(("correct",)), **normalised, "ece": ECE}
 
     def prompts(self, fact: Fact) -> tuple[str, ...]:
         prompts = fact.prompts
@@ -74,6 +99,7 @@ class Ranking(Kind):
                 "correct_per_character": _chosen(fact, answer, answer.best_per_character) == fact.gold
                 if self.per_character
                 else None,
+                "confidence": _confidence(fact, answer),
             }
             for answer in answers
         ]
@@ -83,6 +109,8 @@ class Ranking(Kind):
         if len(scores) != len(fact.options):
             return False
         scores[[index for index in row["unknown"] if 0 <= index < len(scores)]] = -np.inf
+        if not _plausible(row.get("confidence"), scores):
+            return False
         ways = {"correct": scores}
         if self.per_character:
             ways["correct_per_character"] = scores / [max(1, len(option)) for option in fact.options]

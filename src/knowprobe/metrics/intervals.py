@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 
+from knowprobe.metrics.calibration import error_interval
 from knowprobe.metrics.metric import Floats, Metric
 from knowprobe.metrics.sample import Sample
 from knowprobe.metrics.seeds import Luck, Z
@@ -30,12 +31,15 @@ def _with_seeds(sample: Sample, metric: Metric, low: float, high: float) -> tupl
         return low, high
     pooled, value, luck = float(metric.score(sample.sums())), sample.score(metric), Luck.of(sample, metric)
     low, high = value - luck.widen(pooled - low), value + luck.widen(high - pooled)
-    least = 0.0 if sample.values.min() >= 0 else -1.0 if metric.share else low
+    signed = metric.formula != "ece" and sample.values.min() < 0
+    least = 0.0 if not signed else -1.0 if metric.share else low
     return max(low, least), max(value, min(high, 1.0)) if metric.share else high
 
 
 def _over_items(sample: Sample, metric: Metric, resampled: Callable[[], Floats]) -> tuple[float, float]:
     """Wilson's interval for a plain share, else a percentile bootstrap within fixed groups."""
+    if metric.formula == "ece":
+        return error_interval(sample.values)
     value = float(metric.score(sample.sums()))
     pooled = metric.average == "items" or len(sample.names) == 1
     hit_or_miss = (

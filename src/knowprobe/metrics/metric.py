@@ -7,6 +7,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from knowprobe.metrics import calibration
+
 Floats = NDArray[np.float64]
 Average = Literal["items", "groups"]
 # A count that resampling has taken away may leave a rounding error.
@@ -76,6 +78,7 @@ FORMULAS: dict[str, Callable[[Floats], Floats]] = {
     "class_f1": _over_classes(_f1),
     "bleu": _bleu,
     "meteor": _meteor,
+    "ece": calibration.error,
 }
 
 
@@ -91,9 +94,21 @@ class Metric:
     share: bool = True
     """Whether the score is a fraction, shown in percent."""
 
+    def __post_init__(self) -> None:
+        if self.formula == "ece":
+            # Noise adds to this error, and a group has too few items in each bin.
+            object.__setattr__(self, "average", "items")
+
+    def statistics(self, columns: list[Floats]) -> list[Floats]:
+        """What is summed, from the values of the rows' columns."""
+        return [calibration.gaps(*columns)] if self.formula == "ece" else columns
+
     def score(self, sums: Floats) -> Floats:
         """The score of sums[..., group, column]. Leading axes hold resamples."""
         formula = FORMULAS[self.formula]
         if self.average == "groups":
             return np.asarray(formula(sums).mean(axis=-1))
         return formula(sums.sum(axis=-2))
+
+
+ECE = Metric(("confidence", "correct"), "ece", better="lower")

@@ -39,7 +39,7 @@ class Sample:
         coded = rows["group"].combine_chunks().dictionary_encode()
         names, order = np.unique(np.array(coded.dictionary.to_pylist(), dtype=object), return_inverse=True)
         columns = [_floats(rows[name].combine_chunks()) for name in metric.columns]
-        lines = np.column_stack([*columns, np.ones(len(rows))])
+        lines = np.column_stack([*metric.statistics(columns), np.ones(len(rows))])
         groups = order[_numpy(coded.indices)[first]]
         if len(seeds) < 2 or not len(rows):
             return cls(items, groups, tuple(names), _add_up(item_of_row, lines, len(items)), seeds)

@@ -1,7 +1,7 @@
 """Answers `Fill` requests: ranks a vocabulary at a blank."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -15,9 +15,13 @@ from knowprobe.engine.network import Network
 from knowprobe.engine.reads import PAD, Ints, Reads
 from knowprobe.engine.spearman import spearman
 from knowprobe.errors import Unavailable
+from knowprobe.metrics.calibration import bin_margin
 from knowprobe.models.family import TOO_LONG, Prompting, check_finite, too_long
 from knowprobe.models.tokens import Tokens
-from knowprobe.requests import BLANK, CUTOFFS, Answer, Fill, Filled, Skipped, Vocabulary
+from knowprobe.requests import BLANK, CUTOFFS, HIDDEN, Answer, Fill, Filled, Skipped, Vocabulary
+
+# The columns of a verdict.
+_TOP, _RANK, _FILTERED, _MARGIN, _CONFIDENCE, _TIED = range(6)
 
 
 @dataclass(frozen=True)
@@ -27,22 +31,43 @@ class Candidates:
     column: dict[str, int]
     words: list[str]
     """For each column, its first word."""
-    scores: Callable[[Tensor], Tensor]
+    ids: Ints
+    network: Network
+    hidden: str
+    """How this model's prompts spell a hidden subject."""
+    _parts: dict[Vocabulary, Self] = field(default_factory=dict)
 
     @classmethod
     def of(cls, vocabulary: Vocabulary, tokens: Tokens, network: Network) -> Self:
-        ids = tokens.single_tokens(vocabulary.words)
-        usable = np.flatnonzero(ids != PAD)
-        distinct, first, columns = np.unique(ids[usable], return_index=True, return_inverse=True)
-        if len(distinct) < 2:
+        hidden = tokens.spelt(tokens.tokenizer.mask_token) if network.family == "masked" else "N/A"
+        found = cls(*_merged(vocabulary.words, tokens.single_tokens(vocabulary.words)), network, hidden)
+        if len(found.words) < 2:
             raise Unavailable("fewer than two of its candidate words are single tokens of the model")
-        words = [vocabulary.words[index] for index in usable]
-        scores = network.head.over(torch.as_tensor(distinct, device=network.head_device))
-        return cls(dict(zip(words, columns.tolist(), strict=True)), [words[index] for index in first], scores)
+        return found
+
+    def among(self, part: Vocabulary | None) -> Self:
+        if part is None:
+            return self
+        if part not in self._parts:
+            ids = np.array([self.ids[self.column[it]] if it in self.column else PAD for it in part.words])
+            column, words, ids = _merged(part.words, ids)
+            self._parts[part] = replace(self, column=column, words=words, ids=ids, _parts={})
+        return self._parts[part]
+
+    @cached_property
+    def scores(self) -> Callable[[Tensor], Tensor]:
+        return self.network.head.over(torch.as_tensor(self.ids, device=self.network.head_device))
 
     @cached_property
     def hashes(self) -> ties.Hashes:
         return ties.hashes(self.words)
+
+
+def _merged(words: Sequence[str], ids: Ints) -> tuple[dict[str, int], list[str], Ints]:
+    usable = np.flatnonzero(ids != PAD)
+    distinct, first, columns = np.unique(ids[usable], return_index=True, return_inverse=True)
+    kept = [words[index] for index in usable]
+    return dict(zip(kept, columns.tolist(), strict=True)), [kept[index] for index in first], distinct
 
 
 class FillJob:
@@ -51,15 +76,15 @@ class FillJob:
     def __init__(
         self, requests: Sequence[Fill], candidates: Candidates, prompting: Prompting, context: int
     ) -> None:
-        self._candidates, self._answers = candidates, dict[Fill, Answer]()
-        for request in requests:
-            if request.gold is not None and request.gold not in candidates.column:
-                self._answers[request] = Skipped("the answer is not one token of the model")
-            elif any(BLANK not in prompt for prompt in _prompts(request)):
-                self._answers[request] = Skipped("the prompt has no blank")
+        self._candidates = candidates
+        self._answers: dict[Fill, Answer] = {
+            request: Skipped(reason) for request in requests if (reason := _obstacle(request, candidates))
+        }
         asked = [request for request in requests if request not in self._answers]
         prompts = list(dict.fromkeys(prompt for request in asked for prompt in _prompts(request)))
-        reads = prompting.fill(prompts)
+        reads = prompting.fill(
+            [it.replace(HIDDEN, candidates.hidden) if HIDDEN in it else it for it in prompts]
+        )
         fitting = np.flatnonzero(~too_long(reads, context))
         self._reads: Reads = reads.take(fitting)
         read_of = {prompts[index]: read for read, index in enumerate(fitting.tolist())}
@@ -67,32 +92,36 @@ class FillJob:
             if any(prompt not in read_of for prompt in _prompts(request)):
                 self._answers[request] = TOO_LONG
 
-        self._asked = [request for request in asked if request not in self._answers]
-        self._read = np.array([read_of[request.prompt] for request in self._asked], dtype=np.int64)
-        self._against = np.array(
-            [read_of.get(request.against or "", PAD) for request in self._asked], dtype=np.int64
-        )
-        self._gold = np.array(
-            [candidates.column.get(request.gold or "", PAD) for request in self._asked], dtype=np.int64
-        )
-        # For each request: top column, rank, whether first if filtered, and margin.
-        self._verdicts = np.zeros((len(self._asked), 4))
+        self._asked = asked = [request for request in asked if request not in self._answers]
+        self._read = _ints(read_of[it.prompt] for it in asked)
+        self._against = _ints(read_of.get(it.against or "", PAD) for it in asked)
+        self._prior = _ints(read_of.get(it.prior or "", PAD) for it in asked)
+        # Requests that rank the same words in the same way are judged together.
+        ways = {way: index for index, way in enumerate(dict.fromkeys(map(_way, asked)))}
+        self._way = _ints(ways[_way(it)] for it in asked)
+        self._gold = _ints(candidates.among(it.among).column.get(it.gold or "", PAD) for it in asked)
+        self._verdicts = np.zeros((len(asked), _TIED))
 
     def run(self, guard: Guard) -> dict[Fill, Answer]:
         if not self._asked:
             return self._answers
         network = guard.network
         states = network.states(self._reads, guard.dtype)
+        # A prior serves all the facts of a relation, so its error would not average out.
+        priors = np.unique(self._prior[self._prior != PAD])
+        if guard.checks and guard.dtype != torch.float32 and len(priors):
+            states[priors] = network.states(self._reads.take(priors), torch.float32)
         self._judge(states, np.arange(len(self._asked)))
 
         def margins() -> Floats:
             result = np.full(len(self._reads), np.inf)
-            np.minimum.at(result, self._read, np.nan_to_num(self._verdicts[:, 3], nan=-np.inf))
+            np.minimum.at(result, self._read, np.nan_to_num(self._verdicts[:, _MARGIN], nan=-np.inf))
+            result[priors] = np.inf
             return result
 
         def rescore(reads: Ints) -> Floats:
             exact, errors = network.states(self._reads.take(reads), torch.float32), []
-            for part in self._blocks(states, len(reads)):
+            for part in _blocks(states, len(reads), self._candidates):
                 best, rivals = self._candidates.scores(states[reads[part]]).topk(2)
                 moved = best - self._candidates.scores(exact[part]).gather(1, rivals)
                 errors.append(moved[:, 0] - moved[:, 1])
@@ -101,41 +130,45 @@ class FillJob:
             return torch.cat(errors).cpu().numpy().astype(np.float64)
 
         guard.settle(margins, rescore, len(self._reads))
-        check_finite(self._verdicts[:, 3], guard)
-        words, correlations = self._candidates.words, self._correlations(states).tolist()
-        for request, (top, rank, filtered, _), rho in zip(
-            self._asked, self._verdicts.tolist(), correlations, strict=True
+        check_finite(self._verdicts[:, _MARGIN], guard)
+        for request, (top, rank, filtered, _, confidence), rho in zip(
+            self._asked, self._verdicts.tolist(), self._correlations(states).tolist(), strict=True
         ):
-            self._answers[request] = Filled(words[int(top)], int(rank), bool(filtered), rho)
+            word = self._candidates.among(request.among).words[int(top)]
+            self._answers[request] = Filled(
+                word, int(rank), bool(filtered), rho, confidence if request.calibrated else None
+            )
         return self._answers
 
-    def _blocks(self, states: Tensor, count: int) -> Iterator[slice]:
-        """Score vectors are reduced a block at a time, and never kept."""
-        size = max(1, (2**22 if states.is_cpu else 2**24) // len(self._candidates.words))
-        return (slice(start, start + size) for start in range(0, count, size))
-
     def _judge(self, states: Tensor, chosen: Ints) -> None:
-        for part in self._blocks(states, len(chosen)):
-            requests = chosen[part]
-            scores = self._candidates.scores(states[self._read[requests]])
-            golds, others = self._gold[requests], self._others(requests)
-            verdicts = _verdicts(
-                scores, *(torch.as_tensor(ids, device=scores.device) for ids in (golds, others))
-            )
-            self._verdicts[requests] = verdicts[:, :4]
-            for row in np.flatnonzero(verdicts[:, 4]):
-                prompt = self._asked[requests[row]].prompt
-                order = ties.order(scores[row].cpu().numpy(), prompt, self._candidates.hashes)
-                filtered = order[~np.isin(order, others[row])]
-                self._verdicts[requests[row], :3] = (
-                    order[0],
-                    1 + (order == golds[row]).argmax(),
-                    filtered[0] == golds[row],
-                )
+        for way in np.unique(self._way[chosen]):
+            alike = chosen[self._way[chosen] == way]
+            candidates = self._candidates.among(self._asked[alike[0]].among)
+            for part in _blocks(states, len(alike), candidates):
+                self._judge_block(states, alike[part], candidates)
 
-    def _others(self, requests: Ints) -> Ints:
+    def _judge_block(self, states: Tensor, requests: Ints, candidates: Candidates) -> None:
+        first = self._asked[requests[0]]
+        scores = candidates.scores(states[self._read[requests]])
+        if first.prior is not None:  # What normalises either distribution moves no rank.
+            scores = scores - candidates.scores(states[self._prior[requests]])
+        golds, others = self._gold[requests], self._others(requests, candidates)
+        on_device = (torch.as_tensor(ids, device=scores.device) for ids in (golds, others))
+        verdicts = _verdicts(scores, *on_device, calibrated=first.calibrated)
+        self._verdicts[requests] = verdicts[:, :_TIED]
+        for row in np.flatnonzero(verdicts[:, _TIED]):
+            prompt = self._asked[requests[row]].prompt
+            order = ties.order(scores[row].cpu().numpy(), prompt, candidates.hashes)
+            filtered = order[~np.isin(order, others[row])]
+            self._verdicts[requests[row], [_TOP, _RANK, _FILTERED]] = (
+                order[0],
+                1 + (order == golds[row]).argmax(),
+                filtered[0] == golds[row],
+            )
+
+    def _others(self, requests: Ints, candidates: Candidates) -> Ints:
         """[request, word]: the columns of the other true answers, filled up with PAD."""
-        column = self._candidates.column
+        column = candidates.column
         found = [
             {column[word] for word in self._asked[index].also_true if word in column}
             - {int(self._gold[index])}
@@ -149,7 +182,7 @@ class FillJob:
     def _correlations(self, states: Tensor) -> Floats:
         result = np.zeros(len(self._asked))
         paired = np.flatnonzero(self._against != PAD)
-        for part in self._blocks(states, len(paired)):
+        for part in _blocks(states, len(paired), self._candidates):
             pair = (
                 self._candidates.scores(states[reads[paired[part]]]) for reads in (self._read, self._against)
             )
@@ -157,12 +190,40 @@ class FillJob:
         return result
 
 
-def _prompts(request: Fill) -> tuple[str, ...]:
-    return (request.prompt,) if request.against is None else (request.prompt, request.against)
+def _obstacle(request: Fill, candidates: Candidates) -> str | None:
+    """Why this model cannot be asked, if it cannot."""
+    ranked = candidates.among(request.among)
+    if request.gold is not None and request.gold not in ranked.column:
+        return "the answer is not one token of the model"
+    if len(ranked.words) < 2:
+        return "only one of the relation's answers is one token of the model"
+    if any(BLANK not in prompt for prompt in _prompts(request)):
+        return "the prompt has no blank"
+    if request.needs_rest and candidates.network.family == "causal":
+        return "a causal model cannot see a subject that follows the blank"
+    return None
 
 
-def _verdicts(scores: Tensor, golds: Tensor, others: Tensor) -> Floats:
-    """For each row: top column, rank, whether first if filtered, margin, and whether a tie needs breaking."""
+def _prompts(request: Fill) -> list[str]:
+    return [prompt for prompt in (request.prompt, request.against, request.prior) if prompt is not None]
+
+
+def _way(request: Fill) -> tuple[Vocabulary | None, bool, bool]:
+    return request.among, request.prior is None, request.calibrated
+
+
+def _ints(values: Iterable[int]) -> Ints:
+    return np.fromiter(values, np.int64)
+
+
+def _blocks(states: Tensor, count: int, candidates: Candidates) -> Iterator[slice]:
+    """Score vectors are reduced a block at a time, and never kept."""
+    size = max(1, (2**22 if states.is_cpu else 2**24) // max(len(candidates.words), states.shape[1]))
+    return (slice(start, start + size) for start in range(0, count, size))
+
+
+def _verdicts(scores: Tensor, golds: Tensor, others: Tensor, *, calibrated: bool) -> Floats:
+    """For each row: top column, rank, whether first if filtered, margin, confidence, and whether it ties."""
     best, columns = scores.topk(min(scores.shape[1], max(*CUTOFFS, others.shape[1] + 1) + 1))
     gold = scores.gather(1, golds.clamp(min=0)[:, None])
     # Counting through signs is several times faster than through booleans.
@@ -181,5 +242,8 @@ def _verdicts(scores: Tensor, golds: Tensor, others: Tensor) -> Floats:
     margin = torch.minimum(best[:, 0] - best[:, 1], gold_margin).masked_fill(
         ~scores.sum(dim=1).isfinite(), torch.nan
     )
-    verdicts = torch.stack([columns[:, 0], above + 1, (gold > false_rival)[:, 0], margin, tied], dim=1)
-    return verdicts.cpu().numpy().astype(np.float64)
+    confidence = 1 / (scores - best[:, :1]).exp_().sum(dim=1) if calibrated else torch.ones_like(margin)
+    found = [columns[:, 0], above + 1, (gold > false_rival)[:, 0], margin, confidence, tied]
+    verdicts = torch.stack(found, dim=1).cpu().numpy().astype(np.float64)
+    verdicts[:, _MARGIN] = np.minimum(verdicts[:, _MARGIN], bin_margin(verdicts[:, _CONFIDENCE]))
+    return verdicts

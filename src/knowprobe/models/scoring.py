@@ -8,6 +8,7 @@ import torch
 from knowprobe import ties
 from knowprobe.engine.guard import Floats, Guard
 from knowprobe.engine.reads import Ints, ranges
+from knowprobe.metrics.calibration import bin_margin
 from knowprobe.models.family import TOO_LONG, Prompting, Sentences, check_finite, too_long
 from knowprobe.requests import Answer, Score, Scored
 
@@ -67,8 +68,11 @@ class ScoreJob:
         return {request: self._answer(index) for index, request in enumerate(self._requests)}
 
     def _margins(self) -> Floats:
-        """For each option, by how much its gap to the best would have to move to change which is the best."""
-        result = np.full(len(self._scores), np.inf)
+        """For each option, by how much its gap to the best would have to move to change which is the best.
+
+        Or, if that is less, to put the confidence in the best into another bin.
+        """
+        result = self._bin_margins()
         for divisors in self._divisors:
             values = np.where(self._may_win, self._scores / divisors, -np.inf)
             leaders = np.lexsort((-values, self._request_of))[self._starts]
@@ -81,6 +85,19 @@ class ScoreJob:
             gaps[leaders[np.logical_or.reduceat(self._exact, self._starts)]] = 0
             result = np.minimum(result, gaps)
         return np.where(np.isfinite(self._scores), result, np.nan)
+
+    def _bin_margins(self) -> Floats:
+        """The log-odds of the best move with each rival's score by that rival's share of all the rivals."""
+        values = np.where(self._may_win, self._scores, -np.inf)
+        leaders = np.lexsort((-values, self._request_of))[self._starts]
+        with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
+            odds = np.exp(values - values[leaders][self._request_of])
+            odds[leaders] = 0
+            rivals = np.add.reduceat(odds, self._starts)
+            shares = odds / rivals[self._request_of]
+            shares[leaders] = 1
+            margins = bin_margin(1 / (1 + rivals))[self._request_of] / shares
+        return np.where(np.isnan(margins), np.inf, margins)
 
     def _answer(self, index: int) -> Answer:
         if not self._fits[index]:

@@ -1,0 +1,21 @@
+title: Prompt bias
+licence: CC BY-NC 4.0
+citation: "Cao et al. 2021, Knowledgeable or Educated Guess? Revisiting Language Models as Knowledge Bases"
+homepage: https://github.com/c-box/LANKA
+republish: true
+words: 21018
+sources: [lama, lama_relations, lama_vocabulary]
+reader: bias.read_guessable
+rows: 34039
+average: groups
+default: true
+variants:
+  prompt_only:
+    summary: T-REx with the subject hidden, and with that prior divided out
+    kind: prompt_only
+    options: {placeholder: auto}
+    main: p@1_debiased
+  uniform:
+    summary: T-REx with each relation's answers weighted equally
+    kind: uniform
+    main: p@1_uniform

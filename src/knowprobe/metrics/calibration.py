@@ -1,0 +1,52 @@
+"""Expected calibration error: how far the confidence in a top answer is from the chance that it is right."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+BINS = 10
+_EDGES = np.arange(1, BINS) / BINS
+_DRAWS = 4000
+# Confidences slip over an edge both ways, so a few of them move the error less than a few changed answers do.
+_SLACK = 4
+
+
+def bin_of(confidence: Floats) -> NDArray[np.intp]:
+    """Bins are equally wide, and each has its upper edge (Guo et al. 2017)."""
+    return np.searchsorted(_EDGES, confidence)
+
+
+def gaps(confidence: Floats, correct: Floats) -> Floats:
+    """[row, bin]: by how much each row is overconfident, in its own bin."""
+    return (bin_of(confidence)[:, None] == np.arange(BINS)) * (confidence - correct)[:, None]
+
+
+def error(sums: Floats) -> Floats:
+    """From the sums of `gaps`, and the number of rows."""
+    return np.asarray(np.abs(sums[..., :-1]).sum(axis=-1) / sums[..., -1])
+
+
+def bin_margin(confidence: Floats) -> Floats:
+    """What the precision guard takes for a margin: the way to the next bin in log-odds, with some slack."""
+    with np.errstate(divide="ignore"):
+        odds = np.log(confidence) - np.log1p(-np.minimum(confidence, 1))
+    return np.asarray(_SLACK * np.abs(odds[:, None] - np.log(_EDGES / (1 - _EDGES))).min(axis=1))
+
+
+def error_interval(lines: Floats) -> tuple[float, float]:
+    """The 95% interval, from each item's gaps and number of rows.
+
+    Noise only adds to the error of a bin that is well calibrated, so a percentile bootstrap would never reach
+    0. Here the lower end allows for that in every bin whose gap may be noise (Fang and Santos 2019).
+    """
+    sums = lines.sum(axis=0)
+    means, value = sums[:-1] / sums[-1], float(error(sums))
+    residuals = (lines[:, :-1] - lines[:, -1:] * means) / sums[-1]
+    # As if one item more were spread over the bins, so that few items claim no certainty.
+    covariance = residuals.T @ residuals + np.eye(BINS) / BINS / len(lines) ** 2
+    noise = np.random.default_rng(0).standard_normal((_DRAWS, BINS)) @ np.linalg.cholesky(covariance).T
+    signed, clear = noise * np.sign(means), np.abs(means) > 3 * np.sqrt(np.diag(covariance))
+    added = np.where(clear, signed, np.abs(noise)).sum(axis=1)
+    low, high = value - np.quantile(added, 0.975), value - np.quantile(signed.sum(axis=1), 0.025)
+    return max(0.0, float(low)), min(1.0, float(high))
