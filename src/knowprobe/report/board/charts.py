@@ -35,11 +35,15 @@ class Axis:
         step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
         first = math.floor(low / step + 1e-9)
         last = max(math.ceil(high / step - 1e-9), first + 1)
-        ticks = {n * step / unit: f"{n * step:g}" for n in range(first, last + 1)}
+        ticks = {n * step / unit: f"{n * step:.10g}" for n in range(first, last + 1)}
         return cls(first * step / unit, last * step / unit, ticks)
 
     def at(self, value: float) -> float:
         return round(100 * (value - self.low) / (self.high - self.low), 1)
+
+    def down(self, value: float) -> float:
+        """Pixels from the top of the plot, if the axis is upright."""
+        return round(PLOT_HEIGHT * (1 - self.at(value) / 100), 1)
 
 
 @dataclass(frozen=True)
@@ -101,12 +105,8 @@ def against_size(scores: Mapping[Entry, Estimate]) -> Scatter | None:
     counts = [factor * 10**power for power in range(math.ceil(high) + 1) for factor in factors]
     sizes = Axis(low, high, {math.log10(n): parameters(n) for n in counts if low <= math.log10(n) <= high})
     axis = score_axis({entry: scores[entry] for entry in logs}, {})
-
-    def height(value: float) -> float:
-        return round(PLOT_HEIGHT * (1 - axis.at(value) / 100), 1)
-
     points = [
-        Point(entry, score, sizes.at(logs[entry]), height(score.value), height(score.high), height(score.low))
+        Point(entry, score, sizes.at(logs[entry]), *map(axis.down, (score.value, score.high, score.low)))
         for entry, score in scores.items()
         if entry in logs
     ]

@@ -82,6 +82,11 @@ class Contest:
         return main_metric(self.standard)
 
     @property
+    def metrics(self) -> dict[str, Metric]:
+        """Those that any of the runs has."""
+        return {name: it.metric for cell in self.cells.values() for name, it in cell.result.metrics.items()}
+
+    @property
     def family(self) -> str:
         return self.task.partition(".")[0]
 

@@ -9,9 +9,10 @@ from jinja2 import DictLoader, Environment, StrictUndefined
 
 from knowprobe import __version__
 from knowprobe.catalog.lookup import definitions
-from knowprobe.report.board import charts, phrases
+from knowprobe.report.board import charts, guessing, phrases, series
 from knowprobe.report.board.entries import slugs
 from knowprobe.report.board.examples import examples, may_show
+from knowprobe.report.board.relation_types import by_relation_type
 from knowprobe.report.board.standings import Board
 from knowprobe.results import wording
 
@@ -36,6 +37,9 @@ def pages(board: Board, show_prompts: Collection[str]) -> dict[str, str]:
         definitions=definitions(),
         task_pages=task_pages,
         charts=charts,
+        guessing=guessing,
+        series=series,
+        by_relation_type=by_relation_type,
         phrases=phrases,
         wording=wording,
         examples=examples,

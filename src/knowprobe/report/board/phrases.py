@@ -7,7 +7,8 @@ from markupsafe import Markup
 
 from knowprobe.report.board.contest import Cell, Contest
 from knowprobe.report.layout import counted
-from knowprobe.results.wording import single_seed
+from knowprobe.results.record import TaskRecord
+from knowprobe.results.wording import caveats, single_seed
 
 _LONGEST_NAME = 24
 
@@ -63,6 +64,15 @@ def _shortfall(cell: Cell, contest: Contest) -> str:
             return f"{cell.covered} of {contest.asked} scored"
         return f"{percent_of(cell.covered, contest.asked)} scored"
     return "subset" if contest.limit else "see notes" if len(cell.notes) > bool(_seeds(cell)) else ""
+
+
+def own_flag(result: TaskRecord) -> str:
+    """The few words under a run's own score, if there is something to say of it."""
+    if result.partial:
+        return "partial"
+    if result.scored < result.total:
+        return f"{percent_of(result.scored, result.total)} scored"
+    return "see notes" if caveats(result) else ""
 
 
 def basis(contest: Contest) -> str:
