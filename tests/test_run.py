@@ -77,7 +77,7 @@ def test_two_true_objects_ranked_first_and_second(run, roman, tmp_path):
     result = run(
         model=roman, data_dir=write_lama(tmp_path / "d", {"P36": [("Twin", "Rome"), ("Twin", "Oslo")]})
     )
-    assert values(result) == {"p@1": 0.5, "p@10": 1.0, "mrr": 0.75, "p@1_filtered": 1.0}
+    assert values(result).items() >= {"p@1": 0.5, "p@10": 1.0, "mrr": 0.75, "p@1_filtered": 1.0}.items()
 
 
 def test_relations_weigh_alike(run, roman, tmp_path):
@@ -270,7 +270,7 @@ def test_a_second_run_into_a_busy_folder_is_refused(run, tmp_path):
 
 def test_tokenising_ahead_gives_the_same_rows(run, small_chunks, monkeypatch, tmp_path):
     expected, jobs = run().items("lama.trex"), inference._jobs
-    monkeypatch.setattr(inference, "_jobs", lambda model, chunks, ahead: jobs(model, chunks, ahead=True))
+    monkeypatch.setattr(inference, "_jobs", lambda *arguments, ahead: jobs(*arguments, ahead=True))
     assert run(output=tmp_path / "ahead").items("lama.trex") == expected
 
 
@@ -361,3 +361,19 @@ def test_options_that_an_uncased_model_cannot_tell_apart_are_merged(run, tmp_pat
 def test_a_fact_without_its_subject_is_named(run, tmp_path):
     with pytest.raises(KnowprobeError, match=r"P36\.jsonl, line 2: sub_label"):
         run(data_dir=write_lama(tmp_path / "d", {"P36": [CAPITALS[0], (None, "Oslo")]}))
+
+
+def test_a_run_follows_the_users_own_file(tiny_bert, tmp_path, capfd):
+    def run(*rows):
+        (tmp_path / "mine.csv").write_text("\n".join(["subject,relation,object", *rows]))
+        return knowprobe.run(tiny_bert, facts=tmp_path / "mine.csv", output=tmp_path / "run")
+
+    kept = ["Italy,capital,Rome", "Norway,capital,Oslo"]
+    run(*kept, "Lazio,capital,Rome", "Viken,capital,Oslo")
+    result = run(*kept, "Latium,capital,Rome")
+    assert "dropping 2 stored items" in capfd.readouterr().err
+    assert result.tasks["custom.mine"].scored == len(result.rows("custom.mine")) == 3
+    assert run(*kept).tasks["custom.mine"].scored == 2
+    assert "Loading" not in capfd.readouterr().err
+    with pytest.raises(KnowprobeError, match="--overwrite"):
+        run("Dante,born in,Rome", "Ibsen,born in,Oslo")

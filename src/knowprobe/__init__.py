@@ -5,18 +5,23 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from knowprobe.errors import KnowprobeError
+    from knowprobe.evaluation.callback import ProbeCallback
     from knowprobe.evaluation.run import run
     from knowprobe.evaluation.submissions import prompts, score
+    from knowprobe.evaluation.sweep import sweep
     from knowprobe.evaluation.verify import verify
     from knowprobe.report.compare import compare
     from knowprobe.report.gate import gate
     from knowprobe.report.site import leaderboard
     from knowprobe.results.run import Run, load
+    from knowprobe.results.sweep import Sweep
 
 __version__ = "0.1.0"
 __all__ = [
     "KnowprobeError",
+    "ProbeCallback",
     "Run",
+    "Sweep",
     "compare",
     "gate",
     "leaderboard",
@@ -24,13 +29,16 @@ __all__ = [
     "prompts",
     "run",
     "score",
+    "sweep",
     "verify",
 ]
 
 # Imported on first use, so that a gate never waits for torch.
 _HOMES = {
     "KnowprobeError": "errors",
+    "ProbeCallback": "evaluation.callback",
     "Run": "results.run",
+    "Sweep": "results.sweep",
     "compare": "report.compare",
     "gate": "report.gate",
     "leaderboard": "report.site",
@@ -38,6 +46,7 @@ _HOMES = {
     "prompts": "evaluation.submissions",
     "run": "evaluation.run",
     "score": "evaluation.submissions",
+    "sweep": "evaluation.sweep",
     "verify": "evaluation.verify",
 }
 

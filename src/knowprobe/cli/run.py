@@ -1,20 +1,31 @@
 """`knowprobe run` and `ask`."""
 
+import atexit
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
 
 from knowprobe.cli import options
 from knowprobe.cli.console import err, out, table
-from knowprobe.cli.scores import print_result
+from knowprobe.cli.scores import print_result, print_sweep
 from knowprobe.errors import KnowprobeError
 
 
 def run(
-    model: options.Model,
+    models: Annotated[
+        list[str],
+        Option(
+            "--model",
+            "-m",
+            metavar="ID_OR_PATH",
+            help="A Hub id or a folder. Repeat it, or name a training run's folder, for a sweep.",
+        ),
+    ],
+    # What a shell makes of `--model out/checkpoint-*`.
+    more: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
     tasks: Annotated[
         list[str] | None,
         Option("--tasks", "--task", "-t", metavar="A,B", help="Tasks or families. Default: starter."),
@@ -28,7 +39,7 @@ def run(
             "-o",
             "--output_path",
             metavar="DIR",
-            help="The run folder. Default: results/<model>-<fingerprint>.",
+            help="The run folder. Default: results/<model>-<fingerprint>. In a sweep, their parent.",
         ),
     ] = None,
     as_json: options.Json = False,
@@ -63,12 +74,23 @@ def run(
 ) -> None:
     """Score a model on tasks, and store the results in a run folder."""
     from knowprobe.evaluation.run import run
+    from knowprobe.evaluation.sweep import expand, sweep
+    from knowprobe.evaluation.team import launched
 
+    team = launched(gloo_only=True)
+    if team.size > 1:
+        err.quiet = not team.first
+        atexit.register(team.leave)
+    with team.together():
+        if team.first and (stray := [word for word in more or () if not Path(word).exists()]):
+            raise KnowprobeError(
+                f"'{stray[0]}' follows no option. Put commas between tasks, and --model before each model."
+            )
+        models = [*models, *(more or ())]
+        single = team.from_first(team.first and len(models) == 1 and expand(models) == models)
     if batch_size != "auto" and not batch_size.isdecimal():
         raise KnowprobeError(f"The batch size is '{batch_size}'. Give a whole number from 1, or auto.")
-    result = run(
-        model,
-        tasks or None,
+    arguments: dict[str, Any] = dict(  # noqa: C408 - they read as the keywords that they are
         facts=facts,
         baseline=baseline,
         output=output,
@@ -86,8 +108,21 @@ def run(
         trust_remote_code=trust_remote_code,
         save=save,
         quiet=quiet,
+        distributed=team.size > 1,
     )
-    print_result(result, tasks or ["starter"], as_json=as_json, by_group=bool(groups), quiet=quiet)
+    if single:
+        result = run(models[0], tasks or None, **arguments)
+        if team.first:
+            print_result(result, result.asked, as_json=as_json, by_group=bool(groups), quiet=quiet)
+        return
+    results = sweep(models, tasks or None, **arguments)
+    if team.first:
+        print_sweep(results, as_json=as_json, quiet=quiet)
+    if failed := results.failed:
+        raise KnowprobeError(
+            f"{len(failed)} of {len(failed) + len(results.runs)} models failed: {', '.join(failed)}. "
+            "The same command tries them again, and reuses the rest."
+        )
 
 
 def ask(
@@ -106,14 +141,14 @@ def ask(
     """Show a model's likeliest tokens for the blank in one prompt."""
     if prompt.count("[MASK]") != 1:
         raise KnowprobeError('The prompt needs exactly one [MASK], as in "Dante was born in [MASK]."')
-    from knowprobe.models.checkpoint import locate
+    from knowprobe.evaluation.choice import ModelChoice
     from knowprobe.requests import BLANK
 
-    checkpoint = locate(model, revision, base_model)
-    from knowprobe.models.loading import load_model
-
-    loaded = load_model(checkpoint, device=device, trust_remote_code=trust_remote_code)
-    (answers,) = loaded.predict([prompt.replace("[MASK]", BLANK)], top)
+    choice = ModelChoice(
+        model, revision=revision, base_model=base_model, device=device, trust_remote_code=trust_remote_code
+    )
+    with choice.loaded() as loaded:
+        (answers,) = loaded.predict([prompt.replace("[MASK]", BLANK)], top)
     if loaded.family == "causal" and any(map(str.isalnum, prompt.partition("[MASK]")[2])):
         err.print("A causal model does not see the words after the blank.")
     if as_json:

@@ -1,66 +1,47 @@
 """The table at the end of a run."""
 
+import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
-
-from rich.table import Table
 
 from knowprobe.cli.console import err, out, table
 
 if TYPE_CHECKING:
-    from knowprobe.results.record import TaskRecord
+    from knowprobe.results.display import Display
     from knowprobe.results.run import Run
+    from knowprobe.results.sweep import Sweep
 
 
 def print_result(run: "Run", tasks: Sequence[str], *, as_json: bool, by_group: bool, quiet: bool) -> None:
+    """`tasks` are the names of tasks, or of their families."""
+    from knowprobe.results.display import of_run
+
     if as_json:
         print(run.record.model_dump_json(indent=1))
     else:
-        _print_table(run, tasks, by_group)
+        shown = [name for name in run.shown if name in tasks or name.partition(".")[0] in tasks]
+        _print_table(of_run(run.record, shown, by_group=by_group))
     if not quiet:
         err.print(f"Results are in {run.path}", soft_wrap=True)
 
 
-def _print_table(run: "Run", tasks: Sequence[str], by_group: bool) -> None:
-    from knowprobe.catalog.lookup import resolve
-    from knowprobe.results.wording import caveats
+def print_sweep(sweep: "Sweep", *, as_json: bool, quiet: bool) -> None:
+    if as_json:
+        runs = [{"path": str(run.path), **run.record.model_dump(mode="json")} for run in sweep.runs]
+        print(json.dumps({"runs": runs, "failed": sweep.failed}, indent=1))
+    else:
+        _print_table(sweep.table())
+    if sweep.runs and not quiet:
+        err.print(f"Results are in {sweep.runs[0].path.parent}, in a folder for each model", soft_wrap=True)
 
-    scores = table("task", "metric", "score>", "95% interval>", "items scored>", title=run.model.name)
-    scores.columns[0].no_wrap = True
-    notes, legend = [], dict.fromkeys(["Shares are in percent."])
-    for name in (definition.name for definition in resolve(tasks)):
-        if name in run.record.unavailable:
-            scores.add_row(name, "", "-", "", "unavailable")
-            notes.append(f"{name}: {run.record.unavailable[name]}")
-        elif result := run.tasks.get(name):
-            _add_task(scores, name, result, by_group)
-            notes += [f"{name}: {caveat}" for caveat in caveats(result)]
-            if any(score.better == "lower" for score in result.metrics.values()):
-                legend["↓ Lower is better."] = None
-            if result.partial:
-                legend["* Partial."] = None
-    out.print(scores)
-    out.print(" ".join(legend), style="dim")
-    for note in notes:
+
+def _print_table(shown: "Display") -> None:
+    if shown.rows:
+        scores = table(*shown.columns, title=shown.title)
+        scores.columns[0].no_wrap = True
+        for cells, bold in shown.rows:
+            scores.add_row(*cells, style="bold" if bold else "")
+        out.print(scores)
+        out.print(shown.legend, style="dim")
+    for note in shown.notes:
         out.print(note, soft_wrap=True)
-
-
-def _add_task(scores: Table, name: str, result: "TaskRecord", by_group: bool) -> None:
-    from knowprobe.results.wording import coverage, number
-
-    covered = coverage(result) + (" *" if result.partial else "")
-    if not result.metrics:
-        scores.add_row(name, result.main, "-", "", covered)
-    for metric, score in sorted(result.metrics.items(), key=lambda entry: entry[0] != result.main):
-        main = metric == result.main
-        scores.add_row(
-            name if main else "",
-            metric + (" ↓" if score.better == "lower" else ""),
-            number(score.value, score.share),
-            f"{number(score.low, score.share)} to {number(score.high, score.share)}",
-            covered if main else "",
-            style="bold" if main else "",
-        )
-    for group, values in result.groups.items() if by_group else ():
-        value = number(values[result.main], result.metrics[result.main].share)
-        scores.add_row(f"  {group}", result.main, value, "", f"{values['scored']:,}")

@@ -1,6 +1,7 @@
 """What a device is good at."""
 
 import ctypes
+import os
 import platform
 import sys
 from functools import cache
@@ -14,6 +15,9 @@ from knowprobe.errors import KnowprobeError
 def choose_device(name: str | None) -> torch.device | Literal["auto"]:
     """The device of that name; a GPU if none is named and there is one. "auto" spreads over all GPUs."""
     gpu = torch.accelerator.current_accelerator(check_available=True)
+    if gpu and name in (None, gpu.type) and (rank := os.environ.get("LOCAL_RANK", "")).isdecimal():
+        # Each process of a launch takes a GPU of its own.
+        return torch.device(gpu.type, int(rank) % torch.accelerator.device_count())
     if name is None:
         return gpu or torch.device("cpu")
     if name == "auto":
@@ -50,6 +54,16 @@ def release_freed_memory() -> None:
     """Batches of ever new shapes leave gigabytes of holes in the heap."""
     if glibc := _glibc():
         glibc.malloc_trim(0)
+
+
+def start_afresh() -> None:
+    """Give back the memory that the last model held, and forget the GPUs' peaks."""
+    release_freed_memory()
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
+        for index in range(torch.cuda.device_count()):
+            if torch.cuda.max_memory_allocated(index):
+                torch.cuda.reset_peak_memory_stats(index)
 
 
 @cache

@@ -28,6 +28,12 @@ class Outcome:
     rows: pa.Table
     seconds: float
 
+    @classmethod
+    def of(cls, rows: pa.Table) -> "Outcome":
+        notes = rows.schema.metadata
+        tuning = Tuning.model_validate_json(notes[b"tuning"])
+        return cls(tuning, rows.replace_schema_metadata(), float(notes[b"seconds"]))
+
     @property
     def score(self) -> float:
         return self.tuning.held_out or 0.0
@@ -43,18 +49,20 @@ class FineTuner(Tuner):
 
     def run(self) -> None:
         # Rows of an earlier training are replaced: on another device it gave another model.
-        items, (first, *others) = self.ledger.restart(), self.options.all_seeds
+        items, (first, *others), rates = self.ledger.restart(), self.options.all_seeds, self.options.lr
         with self.model.own_random_state():
             # The first seed tries every rate, and the others take the best.
+            trials = [Trial(first, lr) for lr in dict.fromkeys(rates)]
             tried: list[Outcome] = []
-            for lr in self.options.lr:
-                tried.append(
-                    self._outcome(Trial(first, lr), items, max((it.score for it in tried), default=None))
-                )
-            best = max(tried, key=lambda outcome: outcome.score)
-            rest = [self._outcome(Trial(seed, best.tuning.chosen["lr"]), items, None) for seed in others]
-        self.ledger.tuning = tuple(outcome.tuning for outcome in (best, *rest))
-        rows = pa.concat_tables(outcome.rows for outcome in (best, *rest))
+            if len(trials) > 1:
+                # A model is saved if it beats those before it, so with saving they have to come in turn.
+                for some in [[trial] for trial in trials] if self.save else [trials]:
+                    tried += self._outcomes(some, items, max((it.score for it in tried), default=None))
+            best = sorted(tried, key=lambda outcome: -outcome.score)[:1]
+            lr = best[0].tuning.chosen["lr"] if best else rates[0]
+            rest = self._outcomes([Trial(seed, lr) for seed in (others if best else (first, *others))], items)
+        self.ledger.tuning = tuple(outcome.tuning for outcome in (*best, *rest))
+        rows = pa.concat_tables(outcome.rows for outcome in (*best, *rest))
         self.ledger.add(self.folder, rows, sum(outcome.seconds for outcome in (*tried, *rest)))
 
     @cached_property
@@ -64,33 +72,44 @@ class FineTuner(Tuner):
         training, held_out = shuffled(dataset.train)[:limit], shuffled(dataset.held_out)[:limit]
         return split(training) if len(self.options.lr) > 1 and not held_out else (training, held_out)
 
-    def _outcome(self, trial: Trial, items: list[str], rival: float | None) -> Outcome:
-        """Train, unless that was done before a kill. The model is saved if it beats `rival`."""
-        workspace = self.folder.workspace(self.task.name, self.ledger.stamp)
-        state_file = workspace / f"{trial.seed}-{trial.lr}.pt"
-        file = workspace / f"{trial.seed}-{trial.lr}-{digest(items, str(self.save))}.rows"
-        if not file.exists():
-            started, name = time.perf_counter(), f"{self.task.name}, seed {trial.seed}, lr {trial.lr:g}"
-            learner, tuning = self._train(trial, name, state_file)
-            if self.save and (rival is None or (tuning.held_out or 0) > rival):
-                with replacing_folder(saved_model(self.save, self.task.name, trial.seed)) as folder:
-                    learner.save(folder)
-            with self.reporter.bar(f"{name}: answering", 1) as advance:
-                answers = learner.answers([self.task.items[item] for item in items], advance, torch.float32)
-            notes = {"tuning": tuning.model_dump_json(), "seconds": str(time.perf_counter() - started)}
-            write_table(
-                file,
-                self.rows(items, answers, trial.seed),
-                {k.encode(): v.encode() for k, v in notes.items()},
-            )
-            state_file.unlink(missing_ok=True)
-        rows = read_table(file)
-        stored = rows.schema.metadata
-        return Outcome(
-            Tuning.model_validate_json(stored[b"tuning"]),
-            rows.replace_schema_metadata(),
-            float(stored[b"seconds"]),
-        )
+    def _outcomes(self, trials: list[Trial], items: list[str], rival: float | None = None) -> list[Outcome]:
+        """Share out the trainings that were not finished before a kill."""
+        team, workspace = self.ledger.team, self.folder.workspace(self.task.name, self.ledger.stamp)
+        mark = digest(items, str(self.save))
+        files = {trial: workspace / f"{trial.seed}-{trial.lr}-{mark}.rows" for trial in trials}
+        finished: dict[Trial, pa.Table] = {}
+
+        def collect() -> None:
+            """Processes may have disks of their own, so the first keeps a copy of each one's rows."""
+            seen = {
+                it: read_table(file) for it, file in files.items() if it not in finished and file.exists()
+            }
+            for theirs in team.gather(seen):
+                finished.update(theirs)
+            for trial, rows in finished.items():
+                if team.first and not files[trial].exists():
+                    write_table(files[trial], rows, rows.schema.metadata)
+
+        collect()
+        for part in team.rounds([trial for trial in trials if trial not in finished]):
+            for trial in team.own(part):
+                self._try(trial, items, rival, files[trial])
+            collect()
+        return [Outcome.of(finished[trial]) for trial in trials]
+
+    def _try(self, trial: Trial, items: list[str], rival: float | None, file: Path) -> None:
+        """Train, and write the answers to the file. The model is saved if it beats `rival`."""
+        state_file = file.with_name(f"{trial.seed}-{trial.lr}.pt")
+        started, name = time.perf_counter(), f"{self.task.name}, seed {trial.seed}, lr {trial.lr:g}"
+        learner, tuning = self._train(trial, name, state_file)
+        if self.save and (rival is None or (tuning.held_out or 0) > rival):
+            with replacing_folder(saved_model(self.save, self.task.name, trial.seed)) as folder:
+                learner.save(folder)
+        with self.reporter.bar(f"{name}: answering", 1) as advance:
+            answers = learner.answers([self.task.items[item] for item in items], advance, torch.float32)
+        notes = {b"tuning": tuning.model_dump_json(), b"seconds": str(time.perf_counter() - started)}
+        write_table(file, self.rows(items, answers, trial.seed), {k: v.encode() for k, v in notes.items()})
+        state_file.unlink(missing_ok=True)
 
     def _train(self, trial: Trial, name: str, state_file: Path) -> tuple[Learner, Tuning]:
         torch.manual_seed(trial.seed_of("head"))

@@ -1,5 +1,6 @@
 """One task's rows in a run folder: those that are there already, and those still to come."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -8,6 +9,7 @@ import pyarrow.compute as pc
 
 from knowprobe.errors import KnowprobeError
 from knowprobe.evaluation.task import Task
+from knowprobe.evaluation.team import Team
 from knowprobe.results.folder import Folder
 from knowprobe.results.record import HALVES, Subset, TaskRecord, Tuning, settings
 from knowprobe.results.run import STAMP, TEXT_COLUMNS, read_table, rows_file, stamp
@@ -17,11 +19,14 @@ from knowprobe.training.methods import Finetuned
 
 @dataclass(eq=False)
 class Ledger:
+    """Among several processes, only the first's has the rows and writes them."""
+
     task: Task
     subset: Subset
     precision: str
     stamp: bytes
     wanted: list[str]
+    team: Team = field(default_factory=Team)
     earlier: TaskRecord | None = None
     """The stored result that this one extends."""
     parts: list[pa.Table] = field(default_factory=list)
@@ -29,10 +34,14 @@ class Ledger:
     seconds: float = 0.0
     grown: bool = False
     tuning: tuple[Tuning, ...] = ()
+    dropped: int = 0
+    """Stored items that the user's own file no longer has."""
     _machine: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def open(cls, folder: Folder, task: Task, subset: Subset, precision: str, overwrite: bool) -> Self:
+    def open(
+        cls, folder: Folder, task: Task, subset: Subset, precision: str, overwrite: bool, team: Team
+    ) -> Self:
         """Gather what can be reused, and refuse if going on would lose a result. This writes nothing."""
         if precision in HALVES and task.protocol.definition.method != "prompted":
             precision = "auto"  # These answer in fp32, and train in mixed precision unless told not to.
@@ -42,18 +51,31 @@ class Ledger:
             precision,
             stamp(folder.fingerprint, task.protocol_hash, precision),
             task.select(subset),
+            team,
         )
-        if not overwrite and (stored := folder.tasks.get(task.name)):
-            rows = folder.stored(task.name, ledger.stamp)
-            ledger._refuse_loss(folder, stored, reusable=rows is not None)
-            if rows is not None:
-                ledger.earlier, ledger.tuning = stored, stored.tuning
-                ledger._take(rows, stored.seconds)
-                ledger.grown = False
-        for rows, seconds in folder.journal(task.name, ledger.stamp):
-            if ledger._has_the_seeds(rows):
-                ledger._take(rows, seconds)
+        if team.first:
+            ledger._reuse(folder, overwrite)
+        ledger.earlier, ledger.done = team.from_first((ledger.earlier, ledger.done))
         return ledger
+
+    def _reuse(self, folder: Folder, overwrite: bool) -> None:
+        name = self.task.name
+        if not overwrite and (stored := folder.tasks.get(name)):
+            rows = folder.stored(name, self.stamp)
+            self._refuse_loss(folder, stored, reusable=rows is not None)
+            if rows is not None:
+                self.earlier, self.tuning = stored, stored.tuning
+                self._take(rows, stored.seconds)
+                self.grown = False
+        for rows, seconds in folder.journal(name, self.stamp):
+            if self._has_the_seeds(rows):
+                self._take(rows, seconds)
+
+    def notes(self) -> Iterator[str]:
+        if self.dropped:
+            yield f"dropping {self.dropped:,} stored items that the file has changed or lost."
+        if reused := len(self.wanted) - len(self.missing):
+            yield f"reusing {reused:,} of {len(self.wanted):,} items."
 
     @property
     def missing(self) -> list[str]:
@@ -66,7 +88,8 @@ class Ledger:
         return [item for item in self.task.items if item in needed]
 
     def add(self, folder: Folder, rows: pa.Table, seconds: float) -> None:
-        folder.append(self.task.name, self.stamp, rows, seconds)
+        if self.team.first:
+            folder.append(self.task.name, self.stamp, rows, seconds)
         self._take(rows, seconds)
 
     def close(self, folder: Folder, **machine: Any) -> None:
@@ -121,6 +144,8 @@ class Ledger:
             why = f"in precision {stored.precision}, which is more exact than {self.precision}"
         else:
             items = set(read_table(file, ["item"])["item"].to_pylist()) if file.is_file() else set()
+            if self._follows_its_file(stored):
+                self.dropped, items = len(items - self.task.items.keys()), items & self.task.items.keys()
             lost = items - (self.task.items.keys() if reusable else set(self.wanted))
             if not lost:
                 return
@@ -134,13 +159,21 @@ class Ledger:
             f"{folder.path} holds a result for {name} {why}. Use -o with another folder, or --overwrite."
         )
 
+    def _follows_its_file(self, stored: TaskRecord) -> bool:
+        """Users edit their facts. A file without any of the stored relations is another of the same name."""
+        groups = {*stored.groups, *stored.unscored_groups}
+        return self.task.protocol.definition.family == "custom" and any(
+            fact.group in groups for fact in self.task.items.values()
+        )
+
     def _result(self, subset: Subset, items: set[str]) -> tuple[TaskRecord, pa.Table]:
         task = self.task
-        rows = pa.concat_tables(self.parts)
-        places = pc.index_in(
-            rows["item"], pa.array([item for item in task.items if item in items], pa.string())
-        )
-        rows = task.with_baselines(rows.take(pc.sort_indices(places)[: len(rows) - places.null_count]))
+        # Each step replaces the last, so that no more than two copies of the rows are ever held.
+        self.parts = [pa.concat_tables(self.parts).combine_chunks()]
+        order = pa.array([item for item in task.items if item in items], pa.string())
+        places = pc.index_in(self.parts[0]["item"], order)
+        self.parts = [self.parts[0].take(pc.sort_indices(places))]
+        rows = task.with_baselines(self.parts[0].slice(0, len(places) - places.null_count))
         record = task.record(
             subset,
             len(items),

@@ -51,11 +51,13 @@ def check_saving(
 @contextmanager
 def replacing_folder(target: Path) -> Iterator[Path]:
     """A folder whose content becomes the target once it is whole."""
-    with _writing(target), tempfile.TemporaryDirectory(prefix=".saving-", dir=target.parent) as scratch:
-        draft = Path(scratch) / "model"
-        yield draft
-        shutil.rmtree(target, ignore_errors=True)
-        draft.rename(target)
+    with _writing(target):
+        target.parent.mkdir(parents=True, exist_ok=True)  # It may be on another machine than the first's.
+        with tempfile.TemporaryDirectory(prefix=".saving-", dir=target.parent) as scratch:
+            draft = Path(scratch) / "model"
+            yield draft
+            shutil.rmtree(target, ignore_errors=True)
+            draft.rename(target)
 
 
 @contextmanager

@@ -1,17 +1,19 @@
 """Cuts the work of all tasks into chunks, in which items that share a prompt lie together."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from knowprobe.evaluation.ledger import Ledger
 from knowprobe.requests import Fill, Request, Score
+
+# A prompt, and what else the network sees of a request.
+_Input = tuple[str, *tuple[object, ...]]
 
 
 @dataclass(frozen=True, slots=True)
 class Entry:
     task: int
     item: str
-    requests: tuple[Request, ...]
     load: float
     """Of the requests that no earlier entry makes."""
 
@@ -25,39 +27,38 @@ class Chunk:
 
 
 def schedule(ledgers: Sequence[Ledger], load_of: Callable[[Request], float]) -> list[Chunk]:
-    bundles: dict[object, list[Entry]] = {}
-    seen = set()
+    """Entries keep no requests, which would outweigh them. They are made again for each chunk."""
+    bundles: dict[_Input, list[Entry]] = {}  # Every input so far, with the entries that begin with it.
     for index, ledger in enumerate(ledgers):
         for item in ledger.missing:
             requests, load = ledger.task.requests(item), 0.0
             for request in requests:
-                if (key := _input(request)) not in seen:
-                    seen.add(key)
+                if (key := _input(request)) not in bundles:
+                    bundles[key] = []
                     load += load_of(request)
-            bundles.setdefault(_input(requests[0]), []).append(Entry(index, item, requests, load))
+            bundles[_input(requests[0])].append(Entry(index, item, load))
 
-    def place(bundle: list[Entry]) -> tuple[int, int, str, str]:
-        first = bundle[0]
-        prompt = first.requests[0].prompt
+    def place(key: _Input) -> tuple[int, int, str, str]:
+        first = bundles[key][0]
         # A long prompt would widen the arrays of all the others. Within a group, prefixes are shared.
-        return (
-            first.task,
-            (len(prompt) // 512).bit_length(),
-            ledgers[first.task].task.items[first.item].group,
-            prompt,
-        )
+        group = ledgers[first.task].task.items[first.item].group
+        return first.task, (len(key[0]) // 512).bit_length(), group, key[0]
 
-    return list(_cut(sorted(bundles.values(), key=place)))
+    return list(_cut(bundles.pop(key) for key in sorted(filter(bundles.get, bundles), key=place)))
 
 
-def _input(request: Request) -> object:
+def _input(request: Request) -> _Input:
     """What has to be equal for two requests to need one pass of the network."""
     if isinstance(request, Fill):
-        return request.prompt
-    return (request.prompt, request.options, request.scope) if isinstance(request, Score) else request
+        return (request.prompt,)
+    return (
+        (request.prompt, request.options, request.scope)
+        if isinstance(request, Score)
+        else (request.prompt, request)
+    )
 
 
-def _cut(bundles: list[list[Entry]]) -> Iterator[Chunk]:
+def _cut(bundles: Iterable[list[Entry]]) -> Iterator[Chunk]:
     chunk, room = None, 0.0
     for bundle in bundles:
         if chunk is None or chunk.owner != bundle[0].task or chunk.load >= room:

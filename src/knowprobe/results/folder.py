@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -27,6 +27,8 @@ from knowprobe.results.run import (
 )
 
 _SECONDS = b"seconds"
+# Rows that are encoded at a time.
+_ROW_GROUP = 2**16
 
 
 class Folder:
@@ -70,24 +72,30 @@ class Folder:
     def commit(self, task: str, result: TaskRecord, rows: pa.Table) -> None:
         """Make the rows the task's result."""
         mark = stamp(self.record.model.fingerprint, result.protocol, result.precision)
+        rows = rows.replace_schema_metadata({STAMP: mark})
         unavailable = {name: why for name, why in self.record.unavailable.items() if name != task}
         self._save(
             self.record.model_copy(
                 update={"tasks": {**self.record.tasks, task: result}, "unavailable": unavailable}
             ),
             {
-                text_file(self.path, task): _parquet(rows.select(["id", *TEXT_COLUMNS]), {STAMP: mark}),
-                rows_file(self.path, task): _parquet(rows.drop_columns(list(TEXT_COLUMNS)), {STAMP: mark}),
+                text_file(self.path, task): rows.select(["id", *TEXT_COLUMNS]),
+                rows_file(self.path, task): rows.drop_columns(list(TEXT_COLUMNS)),
             },
         )
         shutil.rmtree(self.workspace(task, mark), ignore_errors=True)
 
-    def note_unavailable(self, reasons: Mapping[str, str]) -> None:
-        new = {task: why for task, why in reasons.items() if task not in self.record.tasks}
-        if (merged := self.record.unavailable | new) != self.record.unavailable:
-            self._save(self.record.model_copy(update={"unavailable": merged}), {})
+    def note(self, unavailable: Mapping[str, str], model: Mapping[str, Any]) -> None:
+        """Add to the record why tasks could not be run, and these fields of the model."""
+        new = {task: why for task, why in unavailable.items() if task not in self.record.tasks}
+        changes = {
+            "unavailable": self.record.unavailable | new,
+            "model": self.record.model.model_copy(update=model),
+        }
+        if (record := self.record.model_copy(update=changes)) != self.record:
+            self._save(record, {})
 
-    def _save(self, record: RunRecord, files: Mapping[Path, bytes]) -> None:
+    def _save(self, record: RunRecord, files: Mapping[Path, pa.Table]) -> None:
         _replace({**files, self.path / "run.json": record.model_dump_json(indent=1).encode() + b"\n"})
         self._record = record
         # The rows of a model that this one has overwritten.
@@ -150,22 +158,19 @@ def _locked(path: Path) -> Iterator[None]:
         yield
 
 
-def _parquet(table: pa.Table, metadata: Mapping[bytes, bytes]) -> bytes:
-    sink = pa.BufferOutputStream()
-    pq.write_table(table.replace_schema_metadata(metadata), sink, compression="zstd")
-    return bytes(sink.getvalue())
-
-
 def write_table(file: Path, table: pa.Table, metadata: Mapping[bytes, bytes]) -> None:
-    _replace({file: _parquet(table, metadata)})
+    _replace({file: table.replace_schema_metadata(metadata)})
 
 
-def _replace(files: Mapping[Path, bytes]) -> None:
+def _replace(files: Mapping[Path, bytes | pa.Table]) -> None:
     """Write every file in full before any takes its place, so that a full disk changes nothing."""
     with ExitStack() as stack:
         for file, content in reversed(list(files.items())):
             stream = stack.enter_context(replacing(file))
-            stream.write(content)
+            if isinstance(content, bytes):
+                stream.write(content)
+            else:
+                pq.write_table(content, stream, compression="zstd", row_group_size=_ROW_GROUP)
             _sync(stream)
 
 

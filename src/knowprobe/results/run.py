@@ -6,13 +6,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import ValidationError
 
 from knowprobe.errors import KnowprobeError, invalid, unknown
+from knowprobe.results import display
 from knowprobe.results.record import FORMAT, ModelRecord, RunRecord, TaskRecord
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 TEXT_COLUMNS = ("prompt", "gold", "prediction")
 STAMP = b"knowprobe"
@@ -26,6 +31,8 @@ class Run:
     record: RunRecord = field(repr=False)
     narrowed: Mapping[str, pa.Table] = field(default_factory=dict, repr=False)
     """The rows of tasks for which less was asked than the folder holds."""
+    asked: tuple[str, ...] = field(default=(), repr=False, compare=False)
+    """The tasks of the call that gave this run. The folder may hold others too."""
 
     @property
     def model(self) -> ModelRecord:
@@ -34,6 +41,18 @@ class Run:
     @property
     def tasks(self) -> dict[str, TaskRecord]:
         return self.record.tasks
+
+    @property
+    def shown(self) -> tuple[str, ...]:
+        """The tasks that were asked for, or all those of a folder that was only opened."""
+        return self.asked or (*self.tasks, *self.record.unavailable)
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """A row for each task and metric."""
+        return display.frame([(self.record, self.shown)])
+
+    def _repr_html_(self) -> str:
+        return display.of_run(self.record, self.shown).html()
 
     def task(self, name: str) -> TaskRecord:
         if name not in self.tasks:

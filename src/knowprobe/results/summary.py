@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from knowprobe.metrics.intervals import intervals
 from knowprobe.metrics.metric import Metric
@@ -16,12 +17,9 @@ from knowprobe.results.record import Score
 
 def summarize(rows: pa.Table, metrics: Mapping[str, Metric]) -> dict[str, Any]:
     """The fields of a task's record that follow from its rows."""
-    reasons = dict(zip(rows["item"].to_pylist(), rows["skipped"].to_pylist(), strict=True))
-    if "seed" in rows.column_names:
-        # An item that one seed could not score counts in none.
-        reasons |= dict(zip(*rows.select(["item", "skipped"]).drop_null().to_pydict().values(), strict=True))
-    skipped = Counter(reasons.values())
-    scored = skipped.pop(None, 0)
+    # An item that one seed could not score counts in none.
+    reasons = dict(zip(*rows.select(["item", "skipped"]).drop_null().to_pydict().values(), strict=True))
+    skipped, scored = Counter(reasons.values()), len(rows["item"].unique()) - len(reasons)
     samples: dict[tuple[str, ...], Sample] = {}
     scores: dict[str, Score] = {}
     groups: dict[str, dict[str, int | float]] = {}
@@ -36,12 +34,14 @@ def summarize(rows: pa.Table, metrics: Mapping[str, Metric]) -> dict[str, Any]:
         ):
             groups.setdefault(group, {"scored": int(size)})[name] = value
     scores = {name: scores[name] for name in metrics if scored}
-    unknown = rows.select(["item", "unknown"]).to_pylist() if "unknown" in rows.column_names else []
+    unknown = rows["item"][:0]
+    if "unknown" in rows.column_names:
+        unknown = rows["item"].filter(pc.greater(pc.list_value_length(rows["unknown"]), 0))
     return {
         "scored": scored,
         "skipped": dict(skipped),
         "unscored_groups": tuple(sorted(set(rows["group"].unique().to_pylist()) - groups.keys())),
-        "with_unknown": len({row["item"] for row in unknown if row["unknown"]}),
+        "with_unknown": len(unknown.unique()),
         "metrics": scores,
         "groups": groups,
     }

@@ -1,0 +1,142 @@
+"""Scores as a table, for a terminal or a notebook, and as a pandas frame."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from html import escape
+from typing import TYPE_CHECKING
+
+from knowprobe.results.record import RunRecord, TaskRecord
+from knowprobe.results.wording import caveats, coverage, number
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_FRAME = {
+    **dict.fromkeys(("model", "series"), "string"),
+    "step": "Int64",
+    **dict.fromkeys(("task", "metric"), "string"),
+    **dict.fromkeys(("value", "low", "high"), "float64"),
+    **dict.fromkeys(("scored", "total"), "Int64"),
+    "main": "boolean",
+    "caveats": "string",
+}
+
+
+@dataclass
+class Display:
+    title: str | None
+    columns: Sequence[str]
+    """One whose name ends in ">" is aligned to the right."""
+    rows: list[tuple[Sequence[str], bool]] = field(default_factory=list)
+    """Each with whether it stands out."""
+    legend: str = ""
+    notes: list[str] = field(default_factory=list)
+
+    def html(self) -> str:
+        sides = ["right" if name.endswith(">") else "left" for name in self.columns]
+
+        def line(tag: str, cells: Iterable[str], bold: bool) -> str:
+            written = (
+                f'<{tag} style="text-align: {side}">{escape(cell)}</{tag}>'
+                for cell, side in zip(cells, sides, strict=True)
+            )
+            return f'<tr style="font-weight: {"bold" if bold else "normal"}">{"".join(written)}</tr>'
+
+        head = line("th", (name.removesuffix(">") for name in self.columns), True)
+        body = "".join(line("td", *row) for row in self.rows)
+        notes = "<br>".join(map(escape, [self.legend, *self.notes]))
+        # The classes keep a notebook from reading dollar signs as mathematics.
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><table><caption>{escape(self.title or "")}</caption>'
+            f"<thead>{head}</thead><tbody>{body}</tbody></table><p>{notes}</p></div>"
+        )
+
+
+def of_run(record: RunRecord, tasks: Iterable[str], *, by_group: bool = False) -> Display:
+    """Every metric of each task."""
+    shown = Display(record.model.name, ("task", "metric", "score>", "95% interval>", "items scored>"))
+    results = []
+    for name in tasks:
+        if name in record.unavailable:
+            shown.rows.append(((name, "", "-", "", "unavailable"), False))
+        elif result := record.tasks.get(name):
+            results.append(result)
+            shown.rows += _task_rows(name, result, by_group)
+        shown.notes += [f"{name}: {note}" for note in _notes(record, name)]
+    shown.legend = _legend(shown, results)
+    return shown
+
+
+def of_sweep(records: Sequence[RunRecord], tasks: Sequence[str], failed: dict[str, str]) -> Display:
+    """Under each task, every model's main metric. This stays narrow however many there are of either."""
+    shown = Display(None, ("task and model", "score>", "95% interval>", "items scored>"))
+    for task in tasks:
+        notes: dict[str, list[str]] = {}
+        lines = [
+            next(_task_rows(task, it.tasks[task], False))[0] if task in it.tasks else None for it in records
+        ]
+        metric = next((f", {line[1]}" for line in lines if line), "")
+        shown.rows.append(((task + metric, "", "", ""), True))
+        for record, line in zip(records, lines, strict=True):
+            shown.rows.append(
+                ((f"  {record.model.name}", *(line[2:] if line else ("-", "", "unavailable"))), False)
+            )
+            for note in _notes(record, task):
+                notes.setdefault(note, []).append(record.model.name)
+        for note, models in notes.items():
+            whose = "" if len(models) == len(records) else f" ({', '.join(models)})"
+            shown.notes.append(f"{task}{whose}: {note}")
+    shown.notes += [f"{model} failed: {reason}" for model, reason in failed.items()]
+    shown.legend = _legend(shown, [it.tasks[task] for it in records for task in tasks if task in it.tasks])
+    return shown
+
+
+def frame(runs: Iterable[tuple[RunRecord, Iterable[str]]]) -> "pd.DataFrame":
+    """A row for each metric of each run's tasks. A task without a score has one row, with the reason."""
+    import pandas as pd
+
+    rows = []
+    for record, tasks in runs:
+        for task in tasks:
+            row = {"model": record.model.name, "series": record.model.series, "step": record.model.step}
+            row |= {"task": task, "caveats": "; ".join(_notes(record, task))}
+            result, scores = record.tasks.get(task), []
+            if result:
+                row |= {"scored": result.scored, "total": result.total}
+                scores = [
+                    {"metric": name, "main": name == result.main, **score.model_dump()}
+                    for name, score in result.metrics.items()
+                ]
+            rows += [row | score for score in scores or [{"main": False}]]
+    return pd.DataFrame(rows, columns=list(_FRAME)).astype(_FRAME)
+
+
+def _notes(record: RunRecord, task: str) -> list[str]:
+    if task in record.unavailable:
+        return [record.unavailable[task]]
+    return caveats(record.tasks[task]) if task in record.tasks else []
+
+
+def _legend(shown: Display, results: Iterable[TaskRecord]) -> str:
+    lower = any(cell.endswith(" ↓") for cells, _ in shown.rows for cell in cells)
+    partial = any(result.partial for result in results)
+    return "Shares are in percent." + " ↓ Lower is better." * lower + " * Partial." * partial
+
+
+def _task_rows(name: str, result: TaskRecord, by_group: bool) -> Iterator[tuple[Sequence[str], bool]]:
+    covered = coverage(result) + (" *" if result.partial else "")
+    if not result.metrics:
+        yield (name, result.main, "-", "", covered), False
+    for metric, score in sorted(result.metrics.items(), key=lambda entry: entry[0] != result.main):
+        main = metric == result.main
+        cells = (
+            name if main else "",
+            metric + (" ↓" if score.better == "lower" else ""),
+            number(score.value, score.share),
+            f"{number(score.low, score.share)} to {number(score.high, score.share)}",
+            covered if main else "",
+        )
+        yield cells, main
+    for group, values in result.groups.items() if by_group else ():
+        value = number(values[result.main], result.metrics[result.main].share)
+        yield (f"  {group}", result.main, value, "", f"{values['scored']:,}"), False
