@@ -4,7 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,8 @@ from knowprobe.evaluation.ledger import Ledger
 from knowprobe.evaluation.progress import Reporter
 from knowprobe.evaluation.task import Task
 from knowprobe.hashing import digest
+from knowprobe.kinds.answering import Extraction
+from knowprobe.kinds.classification import Sentiment
 from knowprobe.kinds.generation import Generation
 from knowprobe.metrics.sample import Sample
 from knowprobe.models.model import Model
@@ -23,8 +25,9 @@ from knowprobe.requests import Answer
 from knowprobe.results.folder import Folder
 from knowprobe.results.record import Tuning
 from knowprobe.training import frozen
-from knowprobe.training.as_is import Logits, tuned_head
+from knowprobe.training.as_is import tuned_head, tuned_spans
 from knowprobe.training.heads import Advance, Author, Choices, Classifier, Head, Labels, Learner, classify
+from knowprobe.training.spans import SpanFinder, Spans
 
 
 @dataclass
@@ -69,7 +72,12 @@ class Tuner(ABC):
             return Author(
                 model, lambda fact: kind.requests(fact, self.task.dataset)[0], self.options.max_length
             )
+        if isinstance(kind, Extraction):
+            return SpanFinder(model, self.spans(kind))
         return Classifier(model, self.head, self.mentions)
+
+    def spans(self, kind: Extraction) -> Spans:
+        return Spans(self.options.max_length, kind.overlap, kind.most_tokens)
 
     def check(self) -> None:
         """Raise `Unavailable` if the model cannot do the task."""
@@ -129,11 +137,17 @@ class AsIs(_InOnePass):
         self._own_head()
 
     def answers(self, facts: list[Fact], advance: Advance) -> list[Answer]:
-        return classify(self.model, *self._own_head(), facts, advance)
+        return self._own_head()(facts, advance)
 
-    def _own_head(self) -> tuple[Head, Logits]:
+    def _own_head(self) -> Callable[[list[Fact], Advance], list[Answer]]:
+        kind, model = self.task.kind, self.model
+        if isinstance(kind, Extraction):
+            return partial(self.spans(kind).answers, model, tuned_spans(model))
         gold = {label for fact in self.task.items.values() for label in fact.labels}
-        return tuned_head(self.model, self.head, self.mentions, gold)
+        head, meanings = self.head, None
+        if isinstance(kind, Sentiment) and isinstance(head, Labels):
+            head, meanings = replace(head, as_pair=bool(self.mentions and not head.markers)), kind.head_labels
+        return partial(classify, model, *tuned_head(model, head, self.mentions, gold, meanings))
 
 
 def shuffled(facts: Sequence[Fact], seed: int = 0) -> list[Fact]:

@@ -5,7 +5,7 @@ from math import isclose
 from typing import Annotated, ClassVar
 
 import pyarrow as pa
-from pydantic import Field
+from pydantic import Field, NonNegativeInt
 
 from knowprobe.data.facts import Dataset, Fact
 from knowprobe.kinds.kind import Kind, Row
@@ -19,7 +19,8 @@ class Answering(Kind):
 
     matching: Matching = "squad"
     """By `squad`, a row is correct if the reply equals an answer after SQuAD's normalisation, which is for
-    English. By `lenient`, in any language, it is correct if an answer stands anywhere in the reply."""
+    English; `triviaqa` is that benchmark's own. By `lenient`, in any language, it is correct if an answer
+    stands anywhere in the reply."""
     instruction: str = ""
     """A paragraph before the question."""
     cue: str = ""
@@ -75,3 +76,12 @@ class Answering(Kind):
             and (not row["exact_match"] or (row["contains"] and row["f1"] in full))
             and (not row["contains"] or row["exact_match"] or row["f1"] > 0)
         )
+
+
+class Extraction(Answering):
+    """A head picks the reply out of a `Reading`'s context, as a span of at most `most_tokens` tokens."""
+
+    overlap: NonNegativeInt = 128
+    """How many tokens of a long context its windows share."""
+
+    name: ClassVar = "extraction"

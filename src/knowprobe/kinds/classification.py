@@ -1,11 +1,12 @@
-"""Tasks that label the mentions of a sentence: entity typing and relation classification."""
+"""Tasks that label a sentence or its mentions: entity typing, relation classification and sentiment."""
 
 import re
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
 import pyarrow as pa
+from pydantic import BeforeValidator, Field
 
 from knowprobe.data.facts import Dataset, Fact
 from knowprobe.kinds.kind import Kind, Row
@@ -43,7 +44,7 @@ class Classification(Kind):
         (answer,) = answers
         predicted = sorted(set(answer.labels))
         row = {"prediction": ", ".join(predicted), "labels": [self._places[name] for name in predicted]}
-        return [row | self._statistics(predicted, fact.labels)]
+        return [row if fact.answer is None else row | self._statistics(predicted, fact.labels)]
 
     def consistent(self, fact: Fact, row: Row) -> bool:
         classes, places = list(self._places), row["labels"]
@@ -109,3 +110,20 @@ class Relation(Classification):
             **labels.overlap(set(predicted) - {self.negative}, set(gold) - {self.negative}),
             **dict(zip(labels.CLASS_COUNTS, counts, strict=True)),
         }
+
+
+def _names(value: object) -> object:
+    return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
+
+
+class Sentiment(Relation):
+    """One class for a whole text, or for its one mention, which is an aspect."""
+
+    head_labels: Annotated[list[str], BeforeValidator(_names)] = Field(default_factory=list)
+    """The classes that a stock head's outputs stand for, in order, where its own names do not say so."""
+
+    name: ClassVar = "sentiment"
+
+    @property
+    def metrics(self) -> dict[str, Metric]:
+        return {name: labels.RELATION[name] for name in ("accuracy", "macro_f1")}

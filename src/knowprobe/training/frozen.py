@@ -12,7 +12,7 @@ from knowprobe.models.encoder import Encoder, map_passages
 from knowprobe.models.model import Model
 from knowprobe.models.passages import with_mentions
 from knowprobe.requests import Answer, Scored
-from knowprobe.training.heads import Advance, Labels
+from knowprobe.training.heads import Advance, Labels, Logits
 
 # The strengths of the L2 penalty to choose from, on standardised features. Each fit starts from the last.
 PENALTIES = (1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001)
@@ -38,9 +38,12 @@ def probe(
     few, known = (sum(map(bool, found[:stop])) for stop in (len(train), len(train) + len(held_out)))
     if not few:
         raise Unavailable("none of its training items fits the model")
-    features = map_passages(
-        model, Encoder(model, "mentions"), [it.passages[0] for it in examples], advance
-    ).to(model.device)
+    encoder, passages = Encoder(model, "mentions"), [it.passages[0] for it in examples]
+    # A batch has no padding, so the mean is over a text's own tokens.
+    vectors: Logits = (
+        encoder if passages[0].spans else lambda batch: encoder.states(batch).float().mean(dim=1)
+    )
+    features = map_passages(model, vectors, passages, advance).to(model.device)
     spread, centre = torch.std_mean(features[:known], dim=0, correction=0)
     features.sub_(centre).div_(spread + 1e-6)
     targets = head.targets(examples[:known]).to(model.device)

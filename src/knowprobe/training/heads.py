@@ -25,6 +25,7 @@ from knowprobe.models.passages import Passage, paired, with_mentions
 from knowprobe.requests import Answer, Generate, Labelled, Scored, Skipped
 
 Advance = Callable[[float], None]
+Logits = Callable[[Sequence[Passage]], Tensor]
 _UNPLACED = Skipped("a mention is empty, or the mentions do not fit into the model's context")
 _IGNORED = -100
 
@@ -42,19 +43,23 @@ class Example:
 
 @dataclass(frozen=True)
 class Labels:
-    """The head of a task that classifies mentions."""
+    """The head of a task that classifies mentions, or a whole text that has none."""
 
     classes: tuple[str, ...]
     several: bool
     at_least_one: bool
     markers: tuple[str, ...]
     max_length: int
+    as_pair: bool = False
+    """Whether the mention follows its text as a second segment, in place of being marked."""
     unfit = _UNPLACED
 
     def examples(self, model: Model, facts: Sequence[Fact]) -> list[Example | None]:
-        passages = with_mentions(
-            model, [(fact.prompts[0], fact.mentions) for fact in facts], self.markers, self.max_length
-        )
+        texts = [(fact.prompts[0], fact.mentions) for fact in facts]
+        if self.as_pair:
+            passages = paired(model, [(text, text[it.start : it.end]) for text, (it,) in texts])
+        else:
+            passages = with_mentions(model, texts, self.markers, self.max_length)
         index = {label: place for place, label in enumerate(self.classes)}
         return [
             Example((passage,), tuple(index[label] for label in fact.labels)) if passage else None
@@ -117,7 +122,7 @@ Head = Labels | Choices
 def classify(
     model: Model,
     head: Head,
-    logits_of: Callable[[Sequence[Passage]], Tensor],
+    logits_of: Logits,
     facts: Sequence[Fact],
     advance: Advance,
     dtype: torch.dtype = torch.float32,
@@ -155,17 +160,28 @@ class Learner(nn.Module, ABC):
             self.model.tokens.tokenizer.save_pretrained(folder)
 
 
+def encoder_for(model: Model, head: Head, mentions: int) -> Encoder:
+    return Encoder(model, "markers" if isinstance(head, Labels) and mentions else "whole")
+
+
+def new_linear(model: Model, encoder: Encoder, mentions: int, outputs: int) -> nn.Linear:
+    sample = Passage(tuple(model.sample.tolist()), ((1, 2),) * mentions)
+    linear = nn.Linear(map_passages(model, encoder, [sample]).shape[1], outputs)
+    nn.init.normal_(linear.weight, std=0.02)
+    nn.init.zeros_(linear.bias)
+    return linear.to(model.device)
+
+
+def save_head(linear: nn.Linear, classes: Sequence[str], markers: Sequence[str], folder: Path) -> None:
+    described = {"classes": json.dumps(classes), "markers": json.dumps(markers)}
+    save_file(linear.state_dict(), folder / HEAD_FILE, described)
+
+
 class Classifier(Learner):
     def __init__(self, model: Model, head: Head, mentions: int) -> None:
         super().__init__(model)
-        self.head = head
-        self.encoder = Encoder(model, "markers" if isinstance(head, Labels) else "whole")
-        sample = Passage(tuple(model.sample.tolist()), ((1, 2),) * mentions)
-        width = map_passages(model, self.encoder, [sample]).shape[1]
-        self.dropout, self.linear = nn.Dropout(0.1), nn.Linear(width, len(head.classes))
-        nn.init.normal_(self.linear.weight, std=0.02)
-        nn.init.zeros_(self.linear.bias)
-        self.linear.to(model.device)
+        self.head, self.encoder, self.dropout = head, encoder_for(model, head, mentions), nn.Dropout(0.1)
+        self.linear = new_linear(model, self.encoder, mentions, len(head.classes))
 
     def forward(self, passages: Sequence[Passage]) -> Tensor:
         logits: Tensor = self.linear(self.dropout(self.encoder(passages).to(self.linear.weight)))
@@ -183,8 +199,7 @@ class Classifier(Learner):
 
     def save(self, folder: Path) -> None:
         super().save(folder)
-        described = {"classes": json.dumps(self.head.classes), "markers": json.dumps(self.head.markers)}
-        save_file(self.linear.state_dict(), folder / HEAD_FILE, described)
+        save_head(self.linear, self.head.classes, self.head.markers, folder)
 
 
 class Author(Learner):
@@ -213,7 +228,7 @@ class Author(Learner):
         return examples
 
     def loss(self, examples: Sequence[Example]) -> Tensor:
-        inputs = inputs_of([example.passages[0] for example in examples], self.module, self.model.tokens.pad)
+        inputs = inputs_of([example.passages[0] for example in examples], self.model, self.module)
         labels = padded([example.target for example in examples], _IGNORED, self.model.device)
         loss: Tensor = self.module(**inputs, labels=labels, use_cache=False).loss
         return loss
