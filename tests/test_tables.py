@@ -44,7 +44,8 @@ def workbook(file, *sheets, formats=()):
         TEXT.replace("\n", "\r\n").encode(),
         TEXT.replace("\n", "\r").encode(),
         TEXT.replace("ã", "a\u0303").encode(),
-        'sep=;\nOur subject, and object\n;;\n Sub Label ;OBJECT;\n\nSão Tomé ; NA;\n"a, b; c";007\nnull;1.50'.encode(),
+        "sep=;\nOur subject, and object\n;;\n Sub Label ;OBJECT;\n\n"
+        'São Tomé ; NA;\n"a, b; c";007\nnull;1.50'.encode(),
         "object\tnote\tsubject\nNA\tx\tSão Tomé\n007\t\ta, b; c\n1.50\t\tnull\n".encode(),
     ],
 )

@@ -11,6 +11,8 @@ from knowprobe.errors import KnowprobeError, invalid, unknown
 MOST_BYTES = 2**20
 DEEPEST = 32
 MOST_VALUES = 200_000
+_OWN_FILE = "Keep the data in a file of its own, and name it under `data`."
+_SYNTAX = "Indent with spaces, and put a template in quotes."
 
 Schema = TypeVar("Schema", bound=BaseModel)
 
@@ -37,16 +39,15 @@ def read_document(file: Path) -> dict[str, Any]:
         with file.open("rb") as stream:
             content = stream.read(MOST_BYTES + 1)
         if len(content) > MOST_BYTES:
-            raise KnowprobeError(f"{file} is larger than 1 MB. Keep the data in a file of its own.")
+            raise KnowprobeError(f"{file} is larger than 1 MB. {_OWN_FILE}")
         _check_size(file, content)
         document = yaml.load(content, _Loader)
     except OSError as error:
         raise KnowprobeError(f"Cannot read {file}: {error.strerror}. Check the path.") from error
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise KnowprobeError(
-            f"{file}{line}: {error.problem}. Indent with spaces, and put a template in quotes."
-        ) from error
+        remedy = _OWN_FILE if "depth" in str(error.problem) else _SYNTAX
+        raise KnowprobeError(f"{file}{line}: {error.problem}. {remedy}") from error
     except (yaml.YAMLError, ValueError) as error:
         cause = getattr(error, "reason", error)
         raise KnowprobeError(f"{file} is not YAML in UTF-8 ({cause}). Save it as UTF-8.") from error
@@ -90,6 +91,4 @@ def _check_size(file: Path, content: bytes) -> None:
         count += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
         if len(inside) > DEEPEST or count > MOST_VALUES:
             what = f"is nested more than {DEEPEST} deep" if len(inside) > DEEPEST else "has too many values"
-            raise KnowprobeError(
-                f"{file} {what}. Keep the data in a file of its own, and name it under `data`."
-            )
+            raise KnowprobeError(f"{file} {what}. {_OWN_FILE}")

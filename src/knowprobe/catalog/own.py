@@ -22,16 +22,21 @@ _GENERATING = {
     "beams": 1,
     "chat": True,
 }
-# What a kind cannot do without, besides a prompt and an answer.
-_NEEDS = {
-    "ranking": ("options",),
-    "facts": ("options",),
-    "ranking_negation": ("options", "negated"),
-    "negation": ("negated",),
-    "mispriming": ("negated",),
-    "generation": ("subject",),
-    "typing": ("mentions",),
-    "relation": ("mentions",),
+_TUNED = ("finetuned", "frozen", "as_is")
+# The kinds that templates can serve: the fields that each needs, and its methods with the default first.
+_KINDS = {
+    "ranking": (("options",), ("prompted", "finetuned", "as_is")),
+    "facts": (("options",), ("prompted",)),
+    "ranking_negation": (("options", "negated"), ("prompted",)),
+    "cloze": ((), ("prompted",)),
+    "negation": (("negated",), ("prompted",)),
+    "mispriming": (("negated",), ("prompted",)),
+    "answering": ((), ("prompted",)),
+    "extraction": (("context",), ("finetuned", "as_is")),
+    "generation": (("subject",), ("prompted", "finetuned")),
+    "sentiment": ((), _TUNED),
+    "typing": (("mentions",), _TUNED),
+    "relation": (("mentions",), _TUNED),
 }
 _FILLING = ("cloze", "negation", "mispriming")
 
@@ -111,7 +116,11 @@ def task_definition(file: Path, document: dict[str, Any], known: Mapping[str, De
         raise mistake(file, "name", f"the family of {name} is taken. Choose another.")
     described = {"title", "summary", "licence", "citation", "homepage", "method", "average"}
     fields = (
-        (_extension(file, task, known) if task.extends else _about(file, name) | _from_templates(file, task))
+        (
+            _extension(file, task, known)
+            if task.extends
+            else _about(file, name) | _from_templates(file, task, known)
+        )
         | task.model_dump(include=described, exclude_none=True)
         | {"name": name, "origin": file, "republish": task.republish, "metrics": tuple(task.metrics)}
     )
@@ -148,39 +157,54 @@ def _extension(file: Path, task: TaskFile, known: Mapping[str, Definition]) -> d
     return fields | {"data_dir": folder, "sources": (), "rows": None, "words": None}
 
 
-def _from_templates(file: Path, task: TaskFile) -> dict[str, Any]:
+def _from_templates(file: Path, task: TaskFile, known: Mapping[str, Definition]) -> dict[str, Any]:
     if not (task.kind and task.data and task.item):
         lacking = next(name for name in ("kind", "data", "item") if not getattr(task, name))
         raise mistake(file, lacking, "this is missing. A task needs kind, data and item, or else extends.")
-    for name in _NEEDS.get(task.kind, ()):
+    like = next((it for it in known.values() if it.kind == task.kind and ":" not in it.reader), None)
+    if like and task.kind not in _KINDS:
+        raise mistake(file, "kind", f"{task.kind} has a format of its own. Use `extends: {like.name}`.")
+    needs, methods = _KINDS.get(task.kind, ((), (task.method or "prompted",)))
+    if (method := task.method or methods[0]) not in methods:
+        raise mistake(file, "method", f"the kind {task.kind} takes {' or '.join(methods)}.")
+    for name in needs:
         if not getattr(task.item, name):
             raise mistake(file, f"item.{name}", f"this is missing. The kind {task.kind} needs it.")
-    if task.item.mentions and not task.classes:
-        raise mistake(file, "classes", "this is missing. List every label that a mention may have.")
-    training = task.method in ("finetuned", "frozen")
+    for name in ("options", "negated", "context") if task.kind in _KINDS else ():
+        if getattr(task.item, name) and name not in needs:
+            raise mistake(file, f"item.{name}", f"the kind {task.kind} does not use it. Leave it out.")
+    if task.kind in _KINDS and bool(task.classes) != (methods == _TUNED):
+        advice = "does not use them." if task.classes else "needs a list of every label."
+        raise mistake(file, "classes", f"the kind {task.kind} {advice}")
+    if task.kind == "relation" and (isinstance(task.item.mentions, str) or len(task.item.mentions) != 2):
+        raise mistake(file, "item.mentions", "a relation needs a list of two, its head and its tail.")
+    training = method in ("finetuned", "frozen")
     if training and not task.data.train:
-        raise mistake(file, "data.train", f"this is missing. The method {task.method} learns from it.")
+        raise mistake(file, "data.train", f"this is missing. The method {method} learns from it.")
     recipe = Recipe(
         file,
         task.data,
         task.item,
         task.classes,
         vocabulary=task.vocabulary if task.kind in _FILLING else None,
-        blank=task.kind in _FILLING or (bool(task.item.options) and task.method in (None, "prompted")),
-        several=task.kind in ("facts", "typing", "answering", "generation", *_FILLING),
+        blank=task.kind in _FILLING or (bool(task.item.options) and method == "prompted"),
+        several=task.kind in ("facts", "typing", "answering", "extraction", "generation", *_FILLING),
     )
     try:
         recipe.columns  # noqa: B018 - this compiles the templates
     except KnowprobeError as error:
         raise mistake(file, "", error) from error
+    few_shot = task.data.train and method == "prompted" and task.kind in ("ranking", "facts", "answering")
+    defaults: dict[str, Any] = {"encoding": ""} | ({"shots": 0, "seed": 0} if few_shot else {})
+    if task.kind == "generation":
+        defaults["instruction"] = "{concepts}"
     return {
         "summary": "Your own task",
-        "reader": "templated.read_task",
+        "reader": "templated.read_with_shots" if few_shot else "templated.read_task",
         "inputs": (recipe,),
         "kind": task.kind,
-        "fixed": {"training": training},
-        "options": {"encoding": ""}
-        | ({"instruction": "{concepts}"} if task.kind == "generation" else {})
-        | task.options,
+        "method": method,
+        "fixed": {} if few_shot else {"training": training},
+        "options": defaults | task.options,
         "main": "",
     }

@@ -8,11 +8,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
 from knowprobe.data.custom import MOST_OPTIONS, is_marked, others_true
 from knowprobe.data.facts import Dataset, Fact
 from knowprobe.data.files import NoData
+from knowprobe.data.questions import Reading
+from knowprobe.data.shots import with_shots
 from knowprobe.data.tables import MOST_ROWS, Records, listed, read_records
 from knowprobe.data.workbooks import plain
 from knowprobe.errors import KnowprobeError, unknown
@@ -44,6 +46,7 @@ class Item(BaseModel):
     aliases: Templates = ()
     mentions: Templates = ()
     negated: str = ""
+    context: str = ""
     subject: str = ""
     group: str = ""
     critical: str = ""
@@ -105,9 +108,26 @@ def read_task(folder: Path, recipe: Recipe, *, training: bool = False, encoding:
     if not training:
         return dataset
     train = read(recipe.data.train)
-    if recipe.item.subject and not (recipe.classes or recipe.item.options):  # It learns each text alone.
+    if not (recipe.classes or recipe.item.options or recipe.item.context):  # A writer learns each text alone.
         train = [replace(fact, references=(text,)) for fact in train for text in fact.references]
     return replace(dataset, train=train, train_rows=len(train), held_out=read(recipe.data.validation))
+
+
+def read_with_shots(
+    folder: Path, recipe: Recipe, *, shots: NonNegativeInt = 0, seed: int = 0, encoding: str = ""
+) -> Dataset:
+    dataset = read_task(folder, recipe, encoding=encoding)
+    if not shots:
+        return dataset
+    examples = read_task(
+        folder,
+        replace(recipe, data=recipe.data.model_copy(update={"test": recipe.data.train})),
+        encoding=encoding,
+    )
+    # Examples are told apart, and kept from the item that they repeat, by their prompts.
+    facts, train = ([replace(it, subject=it.prompts[0]) for it in part.facts] for part in (dataset, examples))
+    asked = zip(dataset.facts, with_shots(facts, train, shots, seed), strict=True)
+    return replace(dataset, facts=[replace(fact, prompts=it.prompts) for fact, it in asked])
 
 
 @contextmanager
@@ -200,6 +220,15 @@ def _fact(recipe: Recipe, row: Mapping[str, Any]) -> Fact:
         return replace(
             fact, answer=", ".join(sorted(answers)), labels=tuple(sorted(answers)), mentions=mentions
         )
+    if recipe.item.context:
+        if (start := (context := one("context")).find(answers[0])) < 0:
+            raise ValueError(f"item.answer: '{answers[0][:60]}' is not in the context")
+        known: dict[str, Any] = {
+            "references": tuple(answers),
+            "source_id": fact.source_id,
+            "critical": critical,
+        }
+        return Reading(fact.group, prompts[0], answers[0], prompts, context=context, start=start, **known)
     if recipe.vocabulary is not None:
         return replace(fact, also_true=tuple(answers[1:]))
     return replace(fact, references=tuple(answers))

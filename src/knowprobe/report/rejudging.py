@@ -70,7 +70,7 @@ def _correct(row: dict[str, Any], heir: dict[str, Any]) -> bool:
 
 
 def _confidence(row: dict[str, Any], heir: dict[str, Any]) -> float:
-    """The best remaining option's share. A tie that the stored share took for spellings still counts as one."""
+    """The best remaining option's share. A tie that the stored one took for spellings counts as one."""
     scores = np.delete(np.array(row["scores"]), row["unknown"])
     odds = np.exp(scores - scores.max())
     merged = row["confidence"] > 1 / odds.sum() + 1e-4

@@ -1,0 +1,56 @@
+"""How time and memory grow with the rows of a --facts file, with a model so small that the rest shows."""
+
+import multiprocessing
+import sys
+import tempfile
+from pathlib import Path
+
+import bench
+
+RELATIONS = 50
+OBJECTS = ("Paris", "Rome", "Oslo", "Lima")
+
+
+def make_model(folder: Path) -> None:
+    sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
+    from tiny import save_tiny
+
+    save_tiny(folder, "gpt2", n_embd=8, n_layer=1, n_head=1)
+
+
+def write_facts(file: Path, count: int) -> None:
+    """Subjects have as many digits at every size."""
+    with file.open("w", encoding="utf-8") as stream:
+        stream.write("subject,relation,object,template\n")
+        for n in range(count):
+            stream.write(f"{n:07},r{n % RELATIONS},{OBJECTS[n // RELATIONS % len(OBJECTS)]},[X] is in [Y].\n")
+
+
+if __name__ == "__main__":
+    parser = bench.parser_for(__doc__)
+    parser.add_argument("--sizes", default="100000,1000000", metavar="N,N", help="numbers of facts")
+    arguments = parser.parse_args()
+    rows = []
+    with tempfile.TemporaryDirectory() as scratch:
+        model, facts = Path(scratch, "tiny"), Path(scratch, "facts.csv")
+        # torch stays out of this process, whose memory would count towards its children's.
+        with multiprocessing.Pool(1) as pool:
+            pool.apply(make_model, (model,))
+        for size in map(bench.count, bench.names(arguments.sizes)):
+            write_facts(facts, size)
+            run, wall = bench.run_knowprobe(
+                Path(scratch, str(size)), model=model, facts=facts, device=arguments.device
+            )
+            result = run.task("custom.facts")
+            rows.append(
+                [
+                    f"{result.scored:,}",
+                    f"{result.seconds:.1f} s",
+                    f"{wall:.1f} s",
+                    bench.gigabytes(result.peak_memory),
+                ]
+            )
+            print(" ", *rows[-1], sep="  ", file=sys.stderr)
+    print(f"--facts with {len(OBJECTS)} options a fact, and a tiny causal model.\n")
+    bench.print_table(["facts", "task", "whole command", "peak memory"], rows)
+    bench.print_machine(run)
