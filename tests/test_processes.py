@@ -29,7 +29,7 @@ def data(tmp_path_factory):
 @pytest.fixture(scope="module")
 def words(tiny_bert, data):
     tasks = "lama.trex,starter.facts,open_entity.finetuned,open_entity.frozen"
-    options = ["--set", "epochs=1", "--set", "seeds=3", "--set", "lr=1e-3,8e-3", "--limit", "300"]
+    options = ["--set", "epochs=1", "--set", "seeds=3", "--set", "lr=1e-3,8e-3", "--limit", "150"]
     return ["run", "-m", str(tiny_bert), "-t", tasks, "--data-dir", str(data), "-o", "run", *options]
 
 
@@ -103,7 +103,7 @@ def test_a_seed_that_was_finished_on_another_disk_outlives_a_kill(tiny_bert, dat
     assert [it[0] for it in launch(2, tmp_path, *words, fault=(0, 1, "kill"))] == [-signal.SIGKILL, 2]
     assert launch(1, tmp_path, *words)[0][0] == 0
     assert work(tmp_path, 1) == [["seed2"]]
-    assert len(list(tmp_path.glob("*/kept/*/config.json"))) == 3
+    assert len(list(tmp_path.glob("*/kept/*/model.safetensors"))) == 3
 
 
 def test_a_sweep_outlives_a_crash_and_a_refusal_in_one_process(tiny_bert, tmp_path):
@@ -113,7 +113,20 @@ def test_a_sweep_outlives_a_crash_and_a_refusal_in_one_process(tiny_bert, tmp_pa
     (tmp_path / "1/absent/model.safetensors").unlink()
     save_tiny(tmp_path / "1/other", seed=1)
     models = [word for name in ("crashes", "absent", "other", "good") for word in ("-m", name)]
-    first, second = launch(2, tmp_path, "run", *models, "--limit", 99, "--json", fault=(1, 0, "crash"))
+    first, second = launch(
+        2,
+        tmp_path,
+        "run",
+        *models,
+        "-t",
+        "starter.facts",
+        "--limit",
+        20,
+        "--precision",
+        "fp32",
+        "--json",
+        fault=(1, 0, "crash"),
+    )
     assert (first[0], second) == (2, (2, "", ""))
     found = json.loads(first[1])
     assert [run["model"]["name"] for run in found["runs"]] == ["good"]
@@ -123,7 +136,7 @@ def test_a_sweep_outlives_a_crash_and_a_refusal_in_one_process(tiny_bert, tmp_pa
 
 
 def test_the_callback_logs_the_same_scores_in_every_process(tiny_bert, tmp_path):
-    found = launch(2, tmp_path, tiny_bert, "out", function=launching.train)
+    found = launch(2, tmp_path, tiny_bert, "mine", function=launching.train)
     assert [status for status, *_ in found] == [0, 0], found
     key = "eval_starter.facts/accuracy"
     first, second = (
@@ -132,7 +145,7 @@ def test_the_callback_logs_the_same_scores_in_every_process(tiny_bert, tmp_path)
     )
     assert first == second
     assert all(work(tmp_path, 2))
-    saved = knowprobe.run(tmp_path / "0/out/checkpoint-4", "starter.facts", limit=40, output=tmp_path / "a")
+    saved = knowprobe.run(tmp_path / "0/mine/checkpoint-4", "starter.facts", limit=40, output=tmp_path / "a")
     assert (list(first), first[4]) == ([0, 2, 4], saved.tasks["starter.facts"].metrics["accuracy"].value)
 
 

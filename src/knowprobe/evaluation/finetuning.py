@@ -103,6 +103,9 @@ class FineTuner(Tuner):
         started, name = time.perf_counter(), f"{self.task.name}, seed {trial.seed}, lr {trial.lr:g}"
         learner, tuning = self._train(trial, name, state_file)
         if self.save and (rival is None or (tuning.held_out or 0) > rival):
+            # Among several processes, transformers would write no weights in any but the first.
+            for part in (*learner.modules(), *learner.model.module.modules()):
+                vars(part)["should_save_on_this_rank"] = lambda is_main_process: True
             with replacing_folder(saved_model(self.save, self.task.name, trial.seed)) as folder:
                 learner.save(folder)
         with self.reporter.bar(f"{name}: answering", 1) as advance:
