@@ -3,7 +3,9 @@
 import multiprocessing
 import sys
 import tempfile
+from itertools import islice, product
 from pathlib import Path
+from string import ascii_letters
 
 import bench
 
@@ -19,11 +21,12 @@ def make_model(folder: Path) -> None:
 
 
 def write_facts(file: Path, count: int) -> None:
-    """Subjects have as many digits at every size."""
+    """Subjects have four letters at every size."""
+    subjects = map("".join, product(ascii_letters, repeat=4))
     with file.open("w", encoding="utf-8") as stream:
         stream.write("subject,relation,object,template\n")
-        for n in range(count):
-            stream.write(f"{n:07},r{n % RELATIONS},{OBJECTS[n // RELATIONS % len(OBJECTS)]},[X] is in [Y].\n")
+        for n, subject in enumerate(islice(subjects, count)):
+            stream.write(f"{subject},r{n % RELATIONS},{OBJECTS[n // RELATIONS % len(OBJECTS)]},[X] in [Y]\n")
 
 
 if __name__ == "__main__":

@@ -103,6 +103,11 @@ def test_rows_follow_from_the_scores_and_any_true_object_counts(tiny_gpt):
     assert knowprobe.verify(run, facts="mine.csv") == {"custom.mine": []}
 
 
+def test_a_relation_goes_by_its_commonest_spelling():
+    file = write(["a,BORN IN.,x,", "b,born_in,y,", "c,born_in,z,"])
+    assert {(it.group, it.options) for it in read_facts(Path(), file).facts} == {("born_in", ("x", "y", "z"))}
+
+
 def test_options_are_seeded_and_do_not_depend_on_the_rows_order():
     def options(rows, **more):
         return {fact.subject: fact.options for fact in read_facts(Path(), write(rows), **more).facts}

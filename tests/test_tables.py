@@ -99,7 +99,7 @@ def test_an_encoding_is_named_and_never_guessed(tmp_path):
         ("a.csv", "subject,object\nWashington, D.C.,b", "row 2: it has more cells"),
         ("a.csv", 'subject,object\na,"b\nc,d', "row 2: its quotes"),
         pytest.param("a.csv", "subject,object\na," + "b" * 200_000, "row 2: a cell has more", id="long"),
-        pytest.param("a.jsonl", "[" * 10_000, "row 1: not valid JSON", id="deep"),
+        pytest.param("a.jsonl", '{"a":' * 10_000, "row 1: not valid JSON", id="deep"),
         ("a.jsonl", '{"subject": "a", "object": {"b": 1}}', "row 1: object: it should be one text"),
         ("a.jsonl", '{"subject": "a", "object": "\\ud800"}', "U\\+D800"),
         ("a.xlsx", "subject,object", "not a workbook"),

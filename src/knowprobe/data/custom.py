@@ -2,8 +2,9 @@
 
 import json
 import re
+import unicodedata
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -177,22 +178,20 @@ def _rows(file: Path, encoding: str) -> Iterator[tuple[int, dict[str, str]]]:
 
 def _statements(file: Path, encoding: str) -> tuple[list[Question], list[Fact], dict[str, str]]:
     """The distinct facts, with their object and its aliases as `references`; and the templates made here."""
-    groups: dict[str, str] = {}
+    spellings: dict[str, Counter[str]] = defaultdict(Counter)
     given: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
-
-    def group_of(row: Mapping[str, str]) -> str:
-        name = _spaced(row["relation"]) or "all"
-        return groups.setdefault(name.casefold().replace("_", " "), name)
-
     # A template may stand in only one of its relation's rows.
     for number, row in _rows(file, encoding):
+        relation = _relation(row["relation"])
+        spellings[relation][row["relation"]] += 1
         for column in ("template", "negated"):
             if row[column] and not row["prompt"] and (column == "template" or "[X]" in row[column].upper()):
-                given[group_of(row), column].setdefault(_spaced(row[column]), number)
+                given[relation, column].setdefault(_spaced(row[column]), number)
+    groups = {key: _spaced(max(sorted(it), key=it.__getitem__)) or "all" for key, it in spellings.items()}
     made: dict[str, str] = {}
 
     def inherited(group: str, column: str) -> str:
-        found = given.get((group, column), {})
+        found = given.get((_relation(group), column), {})
         if len(found) > 1 and column == "template":
             first, second, *_ = found.values()
             raise ValueError(
@@ -205,7 +204,7 @@ def _statements(file: Path, encoding: str) -> tuple[list[Question], list[Fact], 
     facts: dict[object, Fact] = {}
     questions = []
     for number, row in _rows(file, encoding):
-        group = group_of(row)
+        group = groups[_relation(row["relation"])]
         try:
             if not row["prompt"]:
                 row |= {it: inherited(group, it) for it in ("template", "negated") if not row[it]}
@@ -256,6 +255,12 @@ def _texts(cell: str) -> list[str]:
     """One text, unless JSON has a list in its place."""
     texts = json.loads(cell) if cell.startswith('["') and cell.endswith('"]') else [cell]
     return [_spaced(str(text)) for text in texts if text]
+
+
+@lru_cache(maxsize=1024)
+def _relation(name: str) -> str:
+    """What a relation's spellings have in common. It goes by the commonest of them."""
+    return _spaced(unicodedata.normalize("NFKC", name).casefold().replace("_", " ")).rstrip(".")
 
 
 def _spaced(text: str) -> str:

@@ -220,7 +220,10 @@ def _lines(file: Path, encoding: str | None) -> Iterator[str]:
             for number, line in enumerate(iter(lambda: stream.readline(LONGEST_LINE), ""), start=1):
                 if len(line) == LONGEST_LINE:
                     raise fault(file, number, f"longer than {LONGEST_LINE:,} characters. Shorten its cells.")
-                if "\0" in line or (not line.isascii() and re.search("[\udc80-\udcff]", line)):
+                # UTF-16 without its mark has a NUL in every line, the first included.
+                if (number == 1 and "\0" in line) or (
+                    not line.isascii() and re.search("[\udc80-\udcff]", line)
+                ):
                     raise UnicodeError
                 yield line
     except UnicodeError as error:
@@ -283,6 +286,8 @@ def _json(header: _Header, encoding: str | None) -> Records:
     for number, line in enumerate(_lines(header.file, encoding), start=1):
         if not (line := line.strip().lstrip(_UNSEEN)):
             continue
+        if line.startswith("["):
+            raise fault(header.file, number, f"this is a JSON array. {form}")
         try:
             record = _decode(line)
         except (ValueError, RecursionError) as error:
