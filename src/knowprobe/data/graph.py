@@ -84,7 +84,7 @@ class Graph:
             for text in texts:
                 content.update(f"{text}\n".encode())
         for triples in (self.known.triples, self.trained.triples):
-            content.update(triples[np.lexsort(triples.T)].astype("<i8"))
+            content.update(triples[np.lexsort(triples.T)].astype("<i8").data)
         return digest(content.hexdigest(), self.relations, self.relation_texts, len(self.trained.triples))
 
 

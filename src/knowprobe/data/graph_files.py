@@ -12,7 +12,7 @@ from pyarrow import csv
 from pydantic import PositiveInt
 
 from knowprobe.data.facts import Fact
-from knowprobe.data.files import read_lines
+from knowprobe.data.files import NoData, read_lines
 from knowprobe.data.graph import RELATION, VERDICTS, Graph, GraphDataset, Ints, Triple, TripleSet
 from knowprobe.errors import KnowprobeError
 from knowprobe.requests import Mention
@@ -114,9 +114,8 @@ def _table(file: Path, labelled: bool) -> pa.Table:
             csv.ConvertOptions(column_types=dict.fromkeys(columns, pa.string())),
         )
     except OSError as error:
-        raise KnowprobeError(
-            f"Cannot read {file}. `knowprobe data fetch` gets it, or says how to."
-        ) from error
+        message = f"Cannot read {file}. `knowprobe data fetch` gets it, or says how to."
+        raise NoData(message, f"its data has no readable {file.name}") from error
     except pa.ArrowInvalid as error:
         raise KnowprobeError(f"{file}: {str(error)[:200]!r}. {expected}") from error
     if not len(table):

@@ -20,7 +20,7 @@ from knowprobe.models.model import Model
 from knowprobe.requests import Answer
 from knowprobe.results.folder import replacing
 from knowprobe.results.record import Tuning
-from knowprobe.training.graph_encoders import GraphLearner, LinkPredictor, learner_for, triples_of
+from knowprobe.training.graph_encoders import GraphLearner, LinkPredictor, learner_for
 from knowprobe.training.graph_heads import take_own_head
 from knowprobe.training.heads import Advance, Learner
 from knowprobe.training.loop import Trial
@@ -57,7 +57,8 @@ class _OnGraph(Tuner):
         seconds = self._seconds_per_pass() * (answering + _LEARNING * learning)
         cost = f"up to {answering:,} passes of the model to answer"
         cost += (
-            f" and {learning:,} to train" * bool(learning) + f", roughly {duration(seconds)} on this device"
+            f" and {learning:,} to train" * bool(learning)
+            + f", roughly {duration(max(1, seconds))} on this device"
         )
         if answering > _most_passes():
             bi = "the bi-encoder (bi_finetuned), " * isinstance(self.untrained, LinkPredictor)
@@ -69,8 +70,7 @@ class _OnGraph(Tuner):
 
     def _seconds_per_pass(self) -> float:
         """Timed on full batches, of a passage whose length is the mean of the task's."""
-        triples = triples_of(self.task.dataset.facts)
-        passages = self.untrained.passages(triples[:: 1 + len(triples) // 256])
+        passages = self.untrained.sample(self.task.dataset.facts)
         mean = sum(len(it.ids) for it in passages) / len(passages)
         typical = min(passages, key=lambda it: abs(len(it.ids) - mean))
         batch = [typical] * max(1, int(token_budget(self.model.device) // len(typical.ids)))

@@ -13,6 +13,7 @@ from torch.nn import functional
 from knowprobe import ties
 from knowprobe.data.facts import Fact
 from knowprobe.data.graph import HEAD, RELATION, TAIL, VERDICTS, Graph, Ints, Triple
+from knowprobe.engine.batches import token_budget
 from knowprobe.hashing import digest
 from knowprobe.kinds.completion import Completion, Verdict
 from knowprobe.models.encoder import Encoder, map_passages
@@ -60,7 +61,10 @@ class GraphLearner(Learner):
 
     @abstractmethod
     def passages(self, triples: Ints) -> list[Passage]:
-        """What the model reads for each."""
+        """What the model reads of them."""
+
+    def sample(self, facts: Sequence[Fact]) -> list[Passage]:
+        return self.passages(_triples(facts[:: 1 + len(facts) // 256]))
 
     def save(self, folder: Path) -> None:
         super().save(folder)
@@ -91,7 +95,7 @@ class RelationPredictor(_CrossEncoder):
         return self.wording.triples(triples, (HEAD, TAIL))
 
     def examples(self, facts: Sequence[Fact]) -> list[Example | None]:
-        triples = triples_of(facts)
+        triples = _triples(facts)
         return self._examples(triples, triples[:, RELATION].tolist())
 
     def answers(self, facts: Sequence[Fact], advance: Advance, dtype: torch.dtype) -> list[Answer]:
@@ -100,7 +104,7 @@ class RelationPredictor(_CrossEncoder):
             gold = scores[np.arange(len(block)), block[:, RELATION]]
             return tally(self.graph, block, RELATION, np.arange(len(self.classes)), scores, gold)
 
-        triples = triples_of(facts)
+        triples = _triples(facts)
         tallies = self.journal.joined(triples, self._passes, compute, advance)
         return [*ranked(self.graph, triples, (RELATION,), tallies[None])]
 
@@ -121,7 +125,7 @@ class TripleClassifier(_CrossEncoder):
 
     def examples(self, facts: Sequence[Fact]) -> list[Example | None]:
         """A coin says for each triple whether its false ones get another head or another tail."""
-        true, count = triples_of(facts), self.kind.negatives
+        true, count = _triples(facts), self.kind.negatives
         slots = np.where(torch.rand(len(true)).numpy() < 0.5, HEAD, TAIL)
         false, usable = corrupted(
             true.repeat(count, 0), slots.repeat(count), _pool(facts), self.graph.trained
@@ -130,7 +134,7 @@ class TripleClassifier(_CrossEncoder):
 
     def answers(self, facts: Sequence[Fact], advance: Advance, dtype: torch.dtype) -> list[Answer]:
         logits = self.journal.joined(
-            triples_of(facts), self._passes, partial(self._logits_of, dtype=dtype), advance
+            _triples(facts), self._passes, partial(self._logits_of, dtype=dtype), advance
         )
         return [
             Labelled((VERDICTS[ties.best(own, fact.prompts[0], VERDICTS)],))
@@ -142,11 +146,11 @@ class LinkPredictor(TripleClassifier):
     """Ranks by the raw logit for true, as KG-BERT does. The probability can give another order."""
 
     def passes(self, facts: Sequence[Fact]) -> int:
-        triples = triples_of(facts)
+        triples = _triples(facts)
         return sum(len(_queries(triples, slot)[0]) for slot in (HEAD, TAIL)) * len(_pool(facts))
 
     def answers(self, facts: Sequence[Fact], advance: Advance, dtype: torch.dtype) -> list[Answer]:
-        triples, pool = triples_of(facts), _pool(facts)
+        triples, pool = _triples(facts), _pool(facts)
         sides = [self._side(triples, slot, pool, part_of(advance, 0.5), dtype) for slot in (HEAD, TAIL)]
         return [*ranked(self.graph, triples, (HEAD, TAIL), torch.stack(sides))]
 
@@ -198,16 +202,13 @@ class BiEncoder(GraphLearner):
         return len(_pool(facts))
 
     def passages(self, triples: Ints) -> list[Passage]:
-        return self.wording.triples(triples, (HEAD,))
+        return self.wording.entities(triples[:, ::2].ravel())
 
     def examples(self, facts: Sequence[Fact]) -> list[Example | None]:
-        """False triples are drawn anew at each step. The true one's passages hold their room in a batch."""
-        triples, self._drawn_from = triples_of(facts), _pool(facts)
-        heads, tails = self.passages(triples), self.passages(triples[:, ::-1])
-        return [
-            Example((head, tail) * (1 + self.kind.negatives), tuple(triple))
-            for head, tail, triple in zip(heads, tails, triples.tolist(), strict=True)
-        ]
+        """Each step draws false triples and tokenises its texts. A long text holds their room."""
+        triples, self._drawn_from = _triples(facts), _pool(facts)
+        room = (max(self.sample(facts), key=lambda passage: len(passage.ids)),) * self.passes_to_learn
+        return [Example(room, tuple(triple)) for triple in triples.tolist()]
 
     def loss(self, examples: Sequence[Example]) -> Tensor:
         """KEPLER's: the mean of the logistic losses of true and of false triples."""
@@ -216,16 +217,29 @@ class BiEncoder(GraphLearner):
         false, usable = corrupted(true.repeat(count, 0), slots, self._drawn_from, self.graph.trained)
         triples = np.concatenate([true, false[usable]])
         entities, places = np.unique(triples[:, ::2], return_inverse=True)
-        vectors = self.encoder(self.wording.entities(entities)).float().to(self.table.weight.device)
+        vectors = self._vectors(entities)
         heads, tails = vectors[places.reshape(-1, 2).T.copy()]
         scores = self._margin - (heads + self.relations[triples[:, RELATION]] - tails).norm(dim=1)
         gain = functional.logsigmoid(scores[: len(true)]).sum()
         return -(gain + functional.logsigmoid(-scores[len(true) :]).sum() / count) / (2 * len(true))
 
+    def _vectors(self, entities: Ints) -> Tensor:
+        """With their gradient. Texts of like length go together, which spares most of the padding."""
+        passages = self.wording.entities(entities)
+        lengths = np.array([len(passage.ids) for passage in passages])
+        order, count = (
+            np.argsort(lengths, kind="stable"),
+            1 + lengths.sum() // token_budget(self.model.device),
+        )
+        parts = [
+            self.encoder([passages[it] for it in part]) for part in np.array_split(order, count) if len(part)
+        ]
+        return torch.cat(parts).to(self.table.weight)[np.argsort(order)]
+
     @torch.no_grad()
     def answers(self, facts: Sequence[Fact], advance: Advance, dtype: torch.dtype) -> list[Answer]:
         """The triples' own entities are encoded first. The others pass through in blocks."""
-        triples, pool = triples_of(facts), _pool(facts)
+        triples, pool = _triples(facts), _pool(facts)
         entities, places = np.unique(triples[:, ::2], return_inverse=True)
         passages, share = self.wording.entities(entities), len(entities) / len(pool)
         # Entities that read the same get the very same vector, so that they tie.
@@ -284,7 +298,7 @@ def learner_for(model: Model, graph: Graph, kind: Completion | Verdict, max_leng
     return (LinkPredictor if kind.missing == "entity" else RelationPredictor)(model, graph, kind, max_length)
 
 
-def triples_of(facts: Sequence[Fact]) -> Ints:
+def _triples(facts: Sequence[Fact]) -> Ints:
     return np.array([fact.places for fact in facts if isinstance(fact, Triple)], np.int64)
 
 
