@@ -2,12 +2,15 @@
 
 import json
 import shutil
+from argparse import Namespace
 
 import numpy as np
 import pytest
 import torch
 from torch.nn import functional
 
+import knowprobe
+from knowprobe import KnowprobeError
 from knowprobe.engine.forward import Forward
 from knowprobe.models.checkpoint import locate
 from knowprobe.models.entity_input import Link
@@ -329,15 +332,11 @@ def test_a_saved_model_loads_as_it_was(shared, tmp_path, name):
 
 @pytest.mark.parametrize("name", RELEASES)
 def test_a_tensor_too_many_or_too_few_is_named(shared, tmp_path, name):
-    from knowprobe import KnowprobeError
-
     fixture = Fixture(shared, name)
     file = locate(fixture.folder / fixture.path, None, fixture.base).weights[0]
     content = read_weights(file)
     weights = content.get("model", content)
     if name == "kepler":
-        from argparse import Namespace
-
         content = {"args": Namespace(**vars(content["args"])), "model": weights}
     copy = shutil.copytree(file.parent, tmp_path / "copy", copy_function=shutil.copyfile) / file.name
 
@@ -387,3 +386,25 @@ def test_each_runs_from_the_command_line(shared, tmp_path, cli, name):
     assert code == 0, error
     (result,) = json.loads(output)["tasks"].values()
     assert result["scored"] == (8 if name == "k_adapter" else 2)
+
+
+@pytest.mark.parametrize("name", ["cokebert_v2", "knowbert", "colake", "k_adapter"])
+def test_what_fine_tuning_saves_answers_as_it_did(shared, tmp_path, cli, name):
+    fixture, common = Fixture(shared, name), ["--data-dir", shared / "data", "--limit", 12]
+    tuning = ["--tasks", "open_entity.finetuned", "--save", tmp_path / "saved", "-o", tmp_path / "tuned"]
+    tuning += [word for it in ("train_limit=16", "epochs=1", "seeds=1") for word in ("--set", it)]
+    with torch.enable_grad():
+        code, _, error = cli("run", *fixture.options(), *common, *tuning)
+    assert code == 0, error
+    (saved,) = (tmp_path / "saved").iterdir()
+    common += ["--knowledge", fixture.folder] if fixture.knowledge else []
+    code, _, error = cli(
+        "run", "--model", saved, *common, "--tasks", "open_entity.as_is", "-o", tmp_path / "again"
+    )
+    assert code == 0, error
+    tuned = knowprobe.load(tmp_path / "tuned").items("open_entity.finetuned")["prediction"]
+    assert (
+        knowprobe.load(tmp_path / "again").items("open_entity.as_is")["prediction"].to_pylist()
+        == tuned.to_pylist()
+    )
+    assert any(tuned.to_pylist())

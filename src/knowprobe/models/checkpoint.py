@@ -118,13 +118,15 @@ def locate(
         return _adapter(name, place, revision, base_model, sides, offline)
     is_stock = (place / "config.json").is_file() and any((place / file).is_file() for file in _WEIGHTS)
     weights = _weights(place, _WEIGHTS) if is_stock else ()
-    found = recognise(name, place, weights, sides, partial(_base, name, base_model, offline))
+    has_code = is_stock and "auto_map" in read_json(place / "config.json")
+    find_base = partial(_base, name, base_model, offline)
+    found = None if has_code else recognise(name, place, weights, sides, find_base)
     if found and found.release.load:
         checkpoint = Checkpoint(name, found.weights.parent, {}, (found.weights,), revision, found=found)
     elif place.is_file():
         raise KnowprobeError(
-            f"{place} is a file, and in no known layout of a release (docs/keplm.md lists them). For a Hugging "
-            "Face checkpoint, give the folder that holds config.json and the weights."
+            f"{place} is a file, and in no known layout of a release (docs/keplm.md lists them). "
+            "For a Hugging Face checkpoint, give the folder that holds config.json and the weights."
         )
     else:
         config = read_json(place / "config.json")

@@ -107,6 +107,8 @@ def _tokenizer(checkpoint: Checkpoint, trusted: bool) -> Any:
     if hasattr(tokenizer, "entity_vocab"):  # In transformers 5.17, LUKE's leaves <s> and </s> off plain text.
         ends = ((tokenizer.sep_token, tokenizer.sep_token_id), (tokenizer.cls_token, tokenizer.cls_token_id))
         tokenizer.backend_tokenizer.post_processor = processors.RobertaProcessing(*ends)
+        # It would not save entities that it has read from a file.
+        tokenizer.init_kwargs["entity_vocab"] = tokenizer.entity_vocab
     return tokenizer
 
 

@@ -88,7 +88,7 @@ def load_module(
 
 
 def _complete_luke(module: Any, missing: set[str]) -> set[str]:
-    """transformers leaves LUKE's output matrix random when the file omits it as a repeat of the embeddings."""
+    """transformers leaves LUKE's output matrix random when the file omits it as a repeat."""
     if "lm_head.decoder.weight" in missing and module.config.tie_word_embeddings:
         module.lm_head.decoder.weight = torch.nn.Parameter(
             module.get_input_embeddings().weight.detach().clone()

@@ -28,7 +28,9 @@ def unpacked(path: Path) -> Path:
         start = stream.read(262)
     if not (start.startswith((b"\x1f\x8b", b"PK\x03\x04", b"BZh9", b"\xfd7zXZ")) or start[257:] == b"ustar"):
         return path
-    return converted("archive", [path], lambda folder: _unpack(path, folder, start.startswith(b"PK")))
+    folder = converted("archive", [path], lambda draft: _unpack(path, draft, start.startswith(b"PK")))
+    inside = list(folder.iterdir())
+    return inside[0] if len(inside) == 1 and inside[0].is_dir() else folder
 
 
 def _unpack(archive: Path, folder: Path, is_zip: bool) -> None:
@@ -48,7 +50,7 @@ def _unpack(archive: Path, folder: Path, is_zip: bool) -> None:
             target.parent.mkdir(parents=True, exist_ok=True)
             with target.open("wb") as copy:
                 shutil.copyfileobj(content, copy, 2**20)
-    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
+    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise KnowprobeError(
             f"{archive} is cut off or damaged, or is no tar or zip archive. Download it again, or unpack it."
         ) from error

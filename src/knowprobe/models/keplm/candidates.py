@@ -64,7 +64,7 @@ class _Weighed(Entities):
 
 
 class WikiCandidates(_Weighed):
-    """Keys begin with = for a mention's candidates, ~ for those of any letter case, and # for its frequency."""
+    """A key begins with = for a mention's candidates, ~ for those in any case, and # for its frequency."""
 
     @staticmethod
     def _entries(line: str, rows: Mapping[str, int]) -> Entries:

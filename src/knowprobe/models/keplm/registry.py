@@ -15,6 +15,8 @@ from knowprobe.models.keplm.pickles import holds_weights, outline
 from knowprobe.models.keplm.release import Base, Download, Format, Outline, Release, files_in
 
 GROUP = "knowprobe.formats"
+# What training scripts save beside the weights. These files are never opened.
+_TRAINING_STATE = ("training_args.", "optimizer.", "scheduler.", "scaler.", "rng_state")
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,8 @@ def recognise(
     """The release in a file or folder. `stock_weights` are those that transformers would take from it."""
     outlines: dict[Path, Outline] = {}
     faults = []
-    for file in stock_weights[:1] or filter(holds_weights, files_in(place)):
+    others = (file for file in files_in(place) if not file.name.startswith(_TRAINING_STATE))
+    for file in stock_weights[:1] or filter(holds_weights, others):
         try:
             outlines[file] = outline(file)
         except KnowprobeError as fault:
@@ -80,6 +83,6 @@ def recognise(
     for given, side in zip(knowledge, sides, strict=True):
         if release.entity_input and not any(file.is_relative_to(side) for file in download.used):
             raise KnowprobeError(
-                f"{given} is no side file of {release.system}, and holds none. docs/keplm.md lists their names."
+                f"{given} is no side file of {release.system}, and holds none. docs/keplm.md lists them."
             )
     return Recognised(release, download.file, tuple(download.used), download.has_used_base)

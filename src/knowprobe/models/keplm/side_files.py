@@ -58,11 +58,12 @@ def titled_entities(rows: Mapping[str, int], titles: Path | None) -> Entities:
 def check_table(file: Path, table: NDArray[Any], entities: Entities, width: int) -> None:
     if table.ndim != 2 or table.shape[1] != width:
         raise KnowprobeError(
-            f"{file} has vectors of {table.shape[-1]} numbers, and the model takes {width}. Give the release's own."
+            f"{file} has vectors of {table.shape[-1]} numbers, and the model takes {width}. "
+            "Give the release's own."
         )
     if len(entities.real) and not 0 <= entities.real[0] <= entities.real[-1] < len(table):
         raise KnowprobeError(
-            f"{file} has {len(table):,} vectors, and the list of entities goes up to row {entities.real[-1]:,}. "
+            f"{file} has {len(table):,} vectors, and the entities go up to row {entities.real[-1]:,}. "
             "Copy or download both again."
         )
 

@@ -1,4 +1,4 @@
-"""KG-BERT: a BERT classifier as pytorch_pretrained_bert wrote it, whose config names no type and no labels."""
+"""KG-BERT: a BERT classifier as pytorch_pretrained_bert wrote it, with no type or labels in its config."""
 
 from functools import partial
 from pathlib import Path

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from knowprobe.models.entity_input import EntityInput, Link
 
 _TABLE = "entity_embeddings.entity_embeddings.weight"
+# Where transformers 5 saves the entities.
+_SETTINGS = "tokenizer_config.json"
 _SPECIAL = ("[PAD]", "[UNK]", "[MASK]", "[MASK2]")
 
 
@@ -32,9 +34,11 @@ def recognises(download: Download) -> bool:
 def read(download: Download) -> Release:
     titles = download.side(TITLES) if download.has_knowledge else None
     if download.config.get("model_type") == "luke":
-        # It is in the fingerprint of every Hugging Face checkpoint.
-        listed = download.file.with_name("entity_vocab.json")
-        return Release("LUKE", None, partial(_entity_input, listed if listed.is_file() else None, titles, 0))
+        # These are in the fingerprint of every Hugging Face checkpoint.
+        files = map(download.file.with_name, ("entity_vocab.json", _SETTINGS))
+        return Release(
+            "LUKE", None, partial(_entity_input, next(filter(Path.is_file, files), None), titles, 0)
+        )
     settings = read_json(download.beside("metadata.json"))["model_config"]
     vocabulary, base = download.beside("entity_vocab.*"), download.base()
     # Tasks expect [MASK2] after [MASK], where the Hub's checkpoints have it.
@@ -72,6 +76,8 @@ def _load(name: str, file: Path, settings: dict[str, Any], base: Base, vocabular
 
 def _rows(vocabulary: Path, most: int | None = None) -> dict[str, int]:
     """Of a file's first entities, or of all."""
+    if vocabulary.name == _SETTINGS:
+        return dict(read_json(vocabulary).get("entity_vocab") or {})
     if vocabulary.suffix == ".json":
         return read_json(vocabulary)
     rows = {}

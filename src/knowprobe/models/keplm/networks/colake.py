@@ -1,4 +1,4 @@
-"""CoLAKE's word-knowledge graph: RoBERTa's encoder over the words, with entity and relation nodes after them."""
+"""CoLAKE's word-knowledge graph: RoBERTa's encoder over words, then entity and relation nodes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

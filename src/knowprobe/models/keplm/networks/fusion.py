@@ -1,4 +1,4 @@
-"""ERNIE's encoder, whose upper layers fuse a stream of entities with the words, and CokeBERT's on top of it."""
+"""ERNIE's encoder, whose upper layers fuse a stream of entities with the words, and CokeBERT's."""
 
 import math
 from typing import Any
@@ -68,7 +68,7 @@ class GraphAttention(nn.Module):
     def forward(
         self, context: Tensor, keys: Tensor, values: Tensor, far_keys: Tensor, far_values: Tensor
     ) -> Tensor:
-        """`context` is [link, feature]. The first hop is [link, slot, feature], the second has a further slot."""
+        """`context` is [link, feature]. The first hop adds a dimension of slots, and the second another."""
         near = self.Q_linear_1(context).tanh() @ self.K_V_linear_1.weight
         far = self.Q_linear_2(context).tanh() @ self.K_V_linear_2.weight
         return _weighed(near, keys, torch.cat([values, _weighed(far[:, None], far_keys, far_values)], dim=2))
@@ -106,7 +106,7 @@ class FusionModel(BertModel):  # type: ignore[misc]
         far_vectors: Tensor | None = None,
         **_: Any,
     ) -> Any:
-        """`link_places` is [link, (row, token)]. ERNIE takes each link's vector, and CokeBERT its two hops."""
+        """`link_places` is [link, (row, token)]. ERNIE takes a link's vector, and CokeBERT two hops."""
         words = self.embeddings(
             input_ids, token_type_ids=token_type_ids, position_ids=position_ids, inputs_embeds=inputs_embeds
         )
