@@ -355,7 +355,7 @@ def test_half_precision_does_not_replace_an_exact_result(run):
 def test_options_that_an_uncased_model_cannot_tell_apart_are_merged(run, tmp_path):
     uncased = save_tiny(tmp_path / "model", tokenizer=make_tokenizer("wordpiece", lowercase=True))
     data = write_lama(tmp_path / "d", {"P36": [(str(i), ("Turkey", "turkey")[i % 2]) for i in range(10)]})
-    assert values(run("lama.typed", uncased, data_dir=data), "lama.typed") == {"accuracy": 1}
+    assert values(run("lama.typed", uncased, data_dir=data), "lama.typed") == {"accuracy": 1, "ece": 0}
 
 
 def test_a_fact_without_its_subject_is_named(run, tmp_path):

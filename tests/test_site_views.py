@@ -7,7 +7,7 @@ import pytest
 from axe_playwright_python.sync_playwright import Axe
 from made_up import rows_of, write_run
 from test_site import MARKUP, Page
-from test_site_browser import browser, visit  # noqa: F401
+from test_site_browser import browser, served, visit  # noqa: F401
 
 import knowprobe
 from knowprobe.metrics.metric import ECE, Metric
@@ -116,8 +116,8 @@ def test_the_views_have_the_numbers_and_a_series_name_stays_text(folder, name):
 
 @pytest.mark.parametrize("name", ["index.html", "models/b500.html", "tasks/graph.links.html"])
 @pytest.mark.parametrize(("width", "scheme"), [(360, "dark"), (1280, "light")])
-def test_the_views_are_accessible_and_fit_the_screen(visit, name, width, scheme):  # noqa: F811
-    page = visit(name, viewport={"width": width, "height": 800}, color_scheme=scheme)
+def test_the_views_are_accessible_and_fit_the_screen(visit, served, name, width, scheme):  # noqa: F811
+    page = visit(name, served, viewport={"width": width, "height": 800}, color_scheme=scheme)
     page.evaluate("document.querySelectorAll('details').forEach((it) => (it.open = true))")
     found = Axe().run(page)
     assert not found.violations_count, found.generate_report()

@@ -47,6 +47,8 @@ class Fill:
     """Another prompt, by whose probabilities these are divided before they are ranked."""
     calibrated: bool = False
     """Whether `Filled.confidence` is wanted."""
+    top_only: bool = False
+    """Whether only the first place matters, so that half precision may move the gold among the others."""
     needs_rest: bool = False
     """Whether the prompt makes no sense without its text after the blank."""
 

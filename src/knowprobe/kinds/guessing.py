@@ -43,7 +43,9 @@ class PromptOnly(Kind):
             fact, dataset, calibrated=True
         )  # LAMA's own request, so that it is answered once.
         prior = prompt_from(fact.template, HIDDEN if self.placeholder == "auto" else self.placeholder)
-        typed = Fill(plain.prompt, plain.vocabulary, plain.gold, among=vocabulary_of(fact.options))
+        typed = Fill(
+            plain.prompt, plain.vocabulary, plain.gold, among=vocabulary_of(fact.options), top_only=True
+        )
         return plain, Fill(prior, plain.vocabulary, plain.gold), typed, replace(typed, prior=prior)
 
     def rows(self, fact: Fact, answers: Sequence[Filled]) -> list[Row]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from math import comb, isclose
 from typing import ClassVar
 
@@ -39,14 +40,14 @@ class Paraphrases(Kind):
     def requests(self, fact: Fact, dataset: Dataset) -> tuple[Fill, ...]:
         assert isinstance(fact, Paraphrased)
         assert dataset.vocabulary
-        among = vocabulary_of(fact.options)
+        ask = partial(Fill, vocabulary=dataset.vocabulary, among=vocabulary_of(fact.options), top_only=True)
         return tuple(
-            Fill(prompt, dataset.vocabulary, fact.answer, among=among, needs_rest=index in fact.subject_last)
+            ask(prompt, gold=fact.answer, needs_rest=index in fact.subject_last)
             for index, prompt in enumerate(fact.prompts)
         )
 
     def rows(self, fact: Fact, answers: Sequence[Filled]) -> list[Row]:
-        words = [prediction(fact, answer) for answer in answers]
+        words = [prediction(fact, answer) or "" for answer in answers]
         place = {word: fact.options.index(word) for word in set(words) if word in fact.options}
         choices = [place.get(word, _NO_ANSWER) for word in words]
         given = " / ".join(dict.fromkeys(filter(None, words)))

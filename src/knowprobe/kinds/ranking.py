@@ -34,9 +34,8 @@ def _confidence(fact: Fact, answer: Scored) -> float | None:
     if best is None:
         return 0.0
     odds = np.exp(np.minimum(scores - scores[best], 0))
-    odds[[*answer.unknown, *answer.spellings]] = 0
-    if fact.options.count(fact.options[best]) > 1:
-        odds[[option == fact.options[best] for option in fact.options]] = 0
+    same = {fact.options[option] for option in (best, *answer.spellings)}
+    odds[[*answer.unknown, *(index for index, option in enumerate(fact.options) if option in same)]] = 0
     odds[best] = 1
     return float(1 / odds.sum())
 

@@ -19,7 +19,7 @@ def bin_of(confidence: Floats) -> NDArray[np.intp]:
 
 def gaps(confidence: Floats, correct: Floats) -> Floats:
     """[row, bin]: by how much each row is overconfident, in its own bin."""
-    return (bin_of(confidence)[:, None] == np.arange(BINS)) * (confidence - correct)[:, None]
+    return np.asarray(np.eye(BINS)[bin_of(confidence)] * (confidence - correct)[:, None])
 
 
 def error(sums: Floats) -> Floats:

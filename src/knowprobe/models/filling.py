@@ -66,7 +66,7 @@ class Candidates:
 def _merged(words: Sequence[str], ids: Ints) -> tuple[dict[str, int], list[str], Ints]:
     usable = np.flatnonzero(ids != PAD)
     distinct, first, columns = np.unique(ids[usable], return_index=True, return_inverse=True)
-    kept = [words[index] for index in usable]
+    kept = [words[index] for index in usable.tolist()]
     return dict(zip(kept, columns.tolist(), strict=True)), [kept[index] for index in first], distinct
 
 
@@ -154,7 +154,7 @@ class FillJob:
             scores = scores - candidates.scores(states[self._prior[requests]])
         golds, others = self._gold[requests], self._others(requests, candidates)
         on_device = (torch.as_tensor(ids, device=scores.device) for ids in (golds, others))
-        verdicts = _verdicts(scores, *on_device, calibrated=first.calibrated)
+        verdicts = _verdicts(scores, *on_device, like=first)
         self._verdicts[requests] = verdicts[:, :_TIED]
         for row in np.flatnonzero(verdicts[:, _TIED]):
             prompt = self._asked[requests[row]].prompt
@@ -208,8 +208,8 @@ def _prompts(request: Fill) -> list[str]:
     return [prompt for prompt in (request.prompt, request.against, request.prior) if prompt is not None]
 
 
-def _way(request: Fill) -> tuple[Vocabulary | None, bool, bool]:
-    return request.among, request.prior is None, request.calibrated
+def _way(request: Fill) -> tuple[object, ...]:
+    return request.among, request.prior is None, request.calibrated, request.top_only
 
 
 def _ints(values: Iterable[int]) -> Ints:
@@ -222,7 +222,7 @@ def _blocks(states: Tensor, count: int, candidates: Candidates) -> Iterator[slic
     return (slice(start, start + size) for start in range(0, count, size))
 
 
-def _verdicts(scores: Tensor, golds: Tensor, others: Tensor, *, calibrated: bool) -> Floats:
+def _verdicts(scores: Tensor, golds: Tensor, others: Tensor, *, like: Fill) -> Floats:
     """For each row: top column, rank, whether first if filtered, margin, confidence, and whether it ties."""
     best, columns = scores.topk(min(scores.shape[1], max(*CUTOFFS, others.shape[1] + 1) + 1))
     gold = scores.gather(1, golds.clamp(min=0)[:, None])
@@ -238,11 +238,11 @@ def _verdicts(scores: Tensor, golds: Tensor, others: Tensor, *, calibrated: bool
     excused = is_gold | (columns[:, :, None] == others[:, None, :]).any(dim=2)
     false_rival = best.masked_fill(excused, -torch.inf).amax(dim=1, keepdim=True)
     thresholds = torch.cat([rivals[:, [min(k, rivals.shape[1]) - 1 for k in CUTOFFS]], false_rival], dim=1)
-    gold_margin = (gold - thresholds).abs().amin(dim=1).masked_fill(golds == PAD, torch.inf)
+    gold_margin = (gold - thresholds).abs().amin(dim=1).masked_fill((golds == PAD) | like.top_only, torch.inf)
     margin = torch.minimum(best[:, 0] - best[:, 1], gold_margin).masked_fill(
         ~scores.sum(dim=1).isfinite(), torch.nan
     )
-    confidence = 1 / (scores - best[:, :1]).exp_().sum(dim=1) if calibrated else torch.ones_like(margin)
+    confidence = 1 / (scores - best[:, :1]).exp_().sum(dim=1) if like.calibrated else torch.ones_like(margin)
     found = [columns[:, 0], above + 1, (gold > false_rival)[:, 0], margin, confidence, tied]
     verdicts = torch.stack(found, dim=1).cpu().numpy().astype(np.float64)
     verdicts[:, _MARGIN] = np.minimum(verdicts[:, _MARGIN], bin_margin(verdicts[:, _CONFIDENCE]))

@@ -35,7 +35,8 @@ class Axis:
         step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
         first = math.floor(low / step + 1e-9)
         last = max(math.ceil(high / step - 1e-9), first + 1)
-        ticks = {n * step / unit: f"{n * step:.10g}" for n in range(first, last + 1)}
+        size, letter = (1e6, "M") if step >= 1e5 else (1e3, "K") if step >= 1e3 else (1, "")
+        ticks = {n * step / unit: f"{n * step / size:g}{letter if n else ''}" for n in range(first, last + 1)}
         return cls(first * step / unit, last * step / unit, ticks)
 
     def at(self, value: float) -> float:

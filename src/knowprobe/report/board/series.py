@@ -64,8 +64,6 @@ def curves_of(contest: Contest) -> list[Curves]:
 def _chart(lines: Mapping[str, Sequence[Checkpoint]], note: str) -> Curves:
     points = [point for line in lines.values() for point in line]
     steps = Axis.over([point.step for point in points], share=False)
-    whole = {step: f"{step:,.0f}" for step in steps.ticks if abs(step - round(step)) < 1e-6}
-    if steps.high >= 1e5:  # Such long numbers would touch on a phone.
-        whole = dict(list(whole.items())[::2])
+    whole = {step: text for step, text in steps.ticks.items() if abs(step - round(step)) < 1e-6}
     scores = score_axis({point.entry: point.score for point in points}, {})
     return Curves(lines, replace(steps, ticks=whole), scores, note)
