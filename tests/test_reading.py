@@ -266,8 +266,11 @@ def test_hidden_labels_give_predictions_and_no_score(run, bert):
 
 
 @pytest.mark.parametrize("family", ["sst2", "semeval2014", "cosmosqa", "story_cloze"])
-def test_options_are_ranked_after_solved_examples(run, tiny_gpt, family):
-    record, rows = run(tiny_gpt, f"{family}.zero_shot", options={"shots": 1}, limit=4)
+@pytest.mark.parametrize("checkpoint", ["tiny_gpt", "tiny_bert"])
+def test_options_are_ranked_after_solved_examples(run, request, checkpoint, family):
+    record, rows = run(
+        request.getfixturevalue(checkpoint), f"{family}.zero_shot", options={"shots": 1}, limit=4
+    )
     assert (record.setting, record.scored) == ("few-shot", 4)
     assert all(row["prompt"].count("\n\n") == row["prompt"].count("[MASK]") == 1 for row in rows)
 
@@ -324,12 +327,17 @@ def test_predictions_from_elsewhere_are_scored(cli, data, tmp_path, task, predic
         file := tmp_path / "out.jsonl",
         [{"id": json.loads(it)["id"], "prediction": prediction} for it in out.splitlines()],
     )
-    assert all(json.loads(line)["prompt"] for line in out.splitlines())
     words = "--task", task, "--predictions", file, "--name", "other", "--data-dir", data
     assert cli("score", *words, "-o", tmp_path / "run")[0] == 0
     record = knowprobe.load(tmp_path / "run").tasks[task]
     assert record.metrics[record.main].value == pytest.approx(score)
     assert verify(tmp_path / "run", data) == {task: []}
+
+
+@pytest.mark.parametrize("task", ["squad.as_is", "semeval2014.as_is", "sst2.as_is"])
+def test_the_prompts_hold_the_text_to_be_read(cli, data, task):
+    _, out, _ = cli("prompts", "--task", task, "--data-dir", data, "--limit", 1)
+    assert set(json.loads(out)["prompt"].split()) & set(FILLER)
 
 
 def test_distilbert_agrees_with_plain_code_on_real_questions(run, shared):

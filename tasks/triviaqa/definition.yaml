@@ -1,5 +1,5 @@
 title: TriviaQA
-licence: None for the questions, whose copyright stays with the quiz sites
+licence: None stated; its makers do not own the questions' copyright
 citation: "Joshi, Choi, Weld and Zettlemoyer 2017, TriviaQA: A Large Scale Distantly Supervised Challenge Dataset for Reading Comprehension"
 homepage: https://nlp.cs.washington.edu/triviaqa/
 sources: {train: triviaqa_train, dev: triviaqa_dev}

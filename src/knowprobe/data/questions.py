@@ -53,7 +53,7 @@ class _WebOriginals(RootModel[list[_WebOriginal]]):
 
 
 class _Aliases(Row):
-    value: _Text
+    value: str
     normalized_aliases: tuple[str, ...]
 
 
