@@ -198,12 +198,32 @@ def test_the_pins_of_single_files_fit_the_real_data(shared, name):
     assert sha256((shared / "data" / source.into).read_bytes()) == source.sha256
 
 
+def test_a_file_on_the_hub(monkeypatch, tmp_path):
+    def hub(name, path, *, repo_type, revision, local_dir):
+        if revision != "abc":
+            raise ValueError("No such revision.")
+        (local_dir / "x").write_text(f"{repo_type} {name} {path}")
+        return local_dir / "x"
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", hub)
+    assert fetch(Source(url="hf://datasets/a/b@abc/c/d.parquet", into="e/f.parquet"), tmp_path)
+    assert (tmp_path / "e/f.parquet").read_text() == "dataset a/b c/d.parquet"
+    with pytest.raises(KnowprobeError, match=r"Could not download .*: No such revision\. Download it"):
+        fetch(Source(url="hf://datasets/a/b/d.parquet", into="e/g.parquet"), tmp_path)
+
+
 def test_every_source_has_its_place_in_the_real_data(shared):
     sources = [Source(**fields) for fields in PINNED.values()]
     downloads = [source for source in sources if not source.by_hand]
     absent = [path for source in downloads for path in source.paths if not (shared / "data" / path).exists()]
-    assert absent == ["commongen/commongen.test_noref.jsonl"]
-    assert len({source.file_name for source in downloads}) == len(downloads)
+    assert sorted(absent) == [
+        "commongen/commongen.test_noref.jsonl",
+        *("cosmosqa/test.jsonl", "cosmosqa/train.csv", "nq_open/NQ-open.train.jsonl"),
+        *("squad/dev-v1.1.json", "squad/train-v1.1.json", "sst2/test.tsv"),
+        *("triviaqa/dev.parquet", "triviaqa/train.parquet"),
+        *(f"webquestions/webquestions.examples.{split}.json" for split in ("test", "train")),
+    ]
+    assert len({source.file_name for source in downloads}) == len({source.url for source in downloads})
     lama = shared / "data" / "lama"
     parts = [file.relative_to(lama).as_posix() for file in lama.glob("*/*")]
     assert sum(bool(Source(**PINNED["lama"]).members.fullmatch(part)) for part in parts) == 41 + 3 + 1 + 1

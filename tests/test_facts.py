@@ -237,7 +237,7 @@ def test_plain_templates(relation, template):
     [
         ("critical", "maybe", "Write yes or no"),
         ("template", "[X] is", "needs \\[X\\]"),
-        ("choices", "c;d", "among"),
+        ("choices", "c/d", "among"),
     ],
 )
 def test_a_wrong_cell_is_refused_before_a_model_loads(tiny_bert, capsys, column, cell, message):

@@ -126,4 +126,7 @@ def test_whatever_a_csv_writer_wrote_comes_back(tmp_path_factory, rows, separato
 
 def test_a_cell_s_list():
     assert listed("a | b, c|\na") == ("a", "b, c")
+    assert listed("a; b") == ("a", "b") and listed("a, b |") == ("a, b",)
+    with pytest.raises(ValueError, match="one text or several"):
+        listed("NYC, Big Apple")
     assert listed('["a|b", 1.50]') == ("a|b", "1.50")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.metadata import entry_points
 from importlib.resources import files
-from os import PathLike, fspath
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -79,7 +79,7 @@ def read_suite(file: Path) -> Suite:
 
 def split_names(names: Names) -> list[str]:
     """Names given as a list, with commas between them, or both."""
-    joined = fspath(names) if isinstance(names, str | PathLike) else ",".join(map(fspath, names))
+    joined = str(names) if isinstance(names, str | PathLike) else ",".join(map(str, names))
     return [name.strip() for name in joined.split(",") if name.strip()]
 
 

@@ -115,7 +115,7 @@ def task_definition(file: Path, document: dict[str, Any], known: Mapping[str, De
     if any(name.partition(".")[0] == it.family for it in known.values()):
         raise mistake(file, "name", f"the family of {name} is taken. Choose another.")
     described = {"title", "summary", "licence", "citation", "homepage", "method", "average"}
-    fields = (
+    fields: dict[str, Any] = (
         (
             _extension(file, task, known)
             if task.extends
@@ -124,7 +124,9 @@ def task_definition(file: Path, document: dict[str, Any], known: Mapping[str, De
         | task.model_dump(include=described, exclude_none=True)
         | {"name": name, "origin": file, "republish": task.republish, "metrics": tuple(task.metrics)}
     )
-    return Definition(**fields | ({"main": task.metrics[0].name} if task.metrics else {}))
+    if task.metrics:
+        fields["main"] = task.metrics[0].name
+    return Definition(**fields)
 
 
 def _name(file: Path) -> str:
@@ -144,9 +146,8 @@ def _about(file: Path, name: str) -> dict[str, Any]:
 
 
 def _extension(file: Path, task: TaskFile, known: Mapping[str, Definition]) -> dict[str, Any]:
-    if task.extends not in known:
+    if not (base := known.get(task.extends or "")):
         raise mistake(file, "extends", unknown("task", task.extends or "", known))
-    base = known[task.extends]
     if own := task.model_fields_set & {"kind", "method", "item", "classes", "vocabulary"}:
         raise mistake(file, min(own), f"this comes from {base.name}. Leave it out, or leave out `extends`.")
     fields = dict(base) | {"options": base.options | task.options, "default": True}

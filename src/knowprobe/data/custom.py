@@ -254,7 +254,7 @@ def _fact(row: Mapping[str, str], group: str) -> Fact:
 def _texts(cell: str) -> list[str]:
     """One text, unless JSON has a list in its place."""
     texts = json.loads(cell) if cell.startswith('["') and cell.endswith('"]') else [cell]
-    return [_spaced(str(text)) for text in texts if text]
+    return [_spaced(str(text)) for text in texts if text] or [cell]
 
 
 @lru_cache(maxsize=1024)

@@ -95,13 +95,17 @@ def read_records(
 
 
 def listed(cell: str) -> tuple[str, ...]:
-    """The texts of a cell: a JSON list, or texts with `|` or line breaks between them."""
-    parts = re.split(r"[|\n]", cell)
+    """The texts of a cell: a JSON list, or texts between `|` or line breaks, or else between semicolons."""
+    parts = re.split(r"[|\n]" if "|" in cell or "\n" in cell else ";", cell)
     if cell.startswith("[") and cell.endswith("]"):
         try:
             parts = [_clean(_as_text(part)) for part in _decode(cell)]
         except (ValueError, RecursionError) as error:
             raise ValueError('a list should be written as a | b, or as ["a", "b"]') from error
+    elif len(parts) == 1 and ", " in cell:
+        raise ValueError(
+            f"'{cell[:60]}' may be one text or several. Write several as a | b, and end one with |"
+        )
     return tuple(dict.fromkeys(filter(None, map(str.strip, parts))))
 
 

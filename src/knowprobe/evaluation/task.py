@@ -189,7 +189,8 @@ class Task:
         """The metrics that these rows can give, wherever they were made. Submitted ones may lack some."""
         scored = rows.filter(rows["skipped"].is_null())
         whole = {name for name in scored.column_names if not scored[name].null_count}
-        metrics = {**self.protocol.metrics, **self.kind.extra_metrics}
+        extra = {} if self.protocol.definition.metrics else self.kind.extra_metrics
+        metrics = {**self.protocol.metrics, **extra}
         return {name: metric for name, metric in metrics.items() if whole.issuperset(metric.columns)}
 
     def with_baselines(self, rows: pa.Table) -> pa.Table:

@@ -13,6 +13,7 @@ from pydantic import JsonValue
 
 from knowprobe import ties
 from knowprobe.data.facts import Dataset, Fact
+from knowprobe.data.questions import Reading
 from knowprobe.kinds.classification import Classification
 from knowprobe.kinds.kind import Kind
 from knowprobe.requests import (
@@ -47,12 +48,18 @@ def asked(kind: Kind, fact: Fact, dataset: Dataset) -> tuple[Request | None, ...
 
 def question(fact: Fact, request: Request | None, dataset: Dataset) -> dict[str, Any]:
     """All that a system needs to answer, and nothing of the gold."""
-    fields: dict[str, Any] = _sentence(fact) if fact.mentions else {}
+    fields: dict[str, Any] = _sentence(fact) if fact.mentions else {"prompt": fact.prompts[0]}
     if request is None:
         return fields | {"classes": dataset.classes}
     fields["prompt"] = shown(request.prompt)
     if isinstance(request, Score):
         fields["options"] = request.options
+    if isinstance(request, Fill) and request.among:
+        fields["options"] = request.among.words
+    if isinstance(request, Fill) and request.prior:
+        fields["prior"] = shown(request.prior)
+    if isinstance(fact, Reading):
+        fields["context"] = fact.context
     if fact.support:
         fields["support"] = [[_sentence(example) for example in option] for option in fact.support]
     return fields
@@ -105,9 +112,10 @@ def _labelled(value: JsonValue, kind: Classification, dataset: Dataset) -> Label
 
 
 def _filled(value: JsonValue, request: Fill) -> tuple[Filled, Filled]:
-    words, known = _texts(value, "a word, or a list of words with the best first"), _words(request.vocabulary)
+    vocabulary = request.among or request.vocabulary
+    words, known = _texts(value, "a word, or a list of words with the best first"), _words(vocabulary)
     if strange := [word for word in words if word not in known]:
-        raise UnknownLabels(strange, request.vocabulary.words)
+        raise UnknownLabels(strange, vocabulary.words)
     top, last = next(iter(words), ""), max(2, len(known))
     found = request.gold in words
     rank = words.index(request.gold or "") + 1 if found else len(words) + 1 if words else last
@@ -116,7 +124,7 @@ def _filled(value: JsonValue, request: Fill) -> tuple[Filled, Filled]:
     return Filled(top, rank, may_lead, 1.0), Filled(top, rank if found else last, may_lead and found, -1.0)
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=64)
 def _words(vocabulary: Vocabulary) -> frozenset[str]:
     return frozenset(vocabulary.words)
 
