@@ -236,6 +236,13 @@ def test_submitted_words_score_as_a_model_that_says_them(task, roman, data, tmp_
     assert verify(submitted, data) == {task: []}
 
 
+def test_another_system_is_told_the_candidates_and_the_prior(data):
+    plain, hidden, typed, debiased = prompts("bias.prompt_only", data_dir=data, groups="P17", limit=1)
+    assert hidden["prompt"] == debiased["prior"] == "The capital of [HIDDEN] is [MASK] ."
+    assert typed["options"] == debiased["options"] == ("Oslo", "Rome")
+    assert not {"options", "prior"} & plain.keys()
+
+
 def test_the_real_pararel_has_the_papers_relations(shared):
     (protocol,) = protocols(resolve("pararel.trex"), {})
     dataset = protocol.read(shared / "data")
