@@ -13,6 +13,28 @@ from knowprobe.cli.console import err, out, table
 from knowprobe.cli.scores import print_result, print_sweep
 from knowprobe.errors import KnowprobeError
 
+_KNOWLEDGE = "Knowledge"
+Loader = Annotated[
+    str | None,
+    Option(metavar="FILE.py:FUNCTION", help="Load a model of your own design.", rich_help_panel=_KNOWLEDGE),
+]
+Knowledge = Annotated[
+    list[Path] | None,
+    Option(
+        metavar="PATH",
+        help="A release's side files, or what to inject. May be repeated.",
+        rich_help_panel=_KNOWLEDGE,
+    ),
+]
+Inject = Annotated[
+    str | None,
+    Option(
+        metavar="text|k-bert|e-bert",
+        help="Add the knowledge to an ordinary model's input.",
+        rich_help_panel=_KNOWLEDGE,
+    ),
+]
+
 
 def run(
     models: Annotated[
@@ -71,6 +93,18 @@ def run(
     revision: options.Revision = None,
     base_model: options.BaseModel = None,
     trust_remote_code: options.TrustRemoteCode = False,
+    loader: Loader = None,
+    knowledge: Knowledge = None,
+    inject: Inject = None,
+    no_entities: Annotated[
+        bool, Option("--no-entities", help="Give the model no links.", rich_help_panel=_KNOWLEDGE)
+    ] = False,
+    wrong_links: Annotated[
+        float,
+        Option(
+            metavar="SHARE", help="Send this share of links to other entities.", rich_help_panel=_KNOWLEDGE
+        ),
+    ] = 0,
 ) -> None:
     """Score a model on tasks, and store the results in a run folder."""
     from knowprobe.evaluation.run import run
@@ -106,6 +140,11 @@ def run(
         revision=revision,
         base_model=base_model,
         trust_remote_code=trust_remote_code,
+        loader=loader,
+        knowledge=knowledge,
+        inject=inject,
+        entities=not no_entities,
+        wrong_links=wrong_links,
         save=save,
         quiet=quiet,
         distributed=team.size > 1,
@@ -137,18 +176,32 @@ def ask(
     revision: options.Revision = None,
     base_model: options.BaseModel = None,
     trust_remote_code: options.TrustRemoteCode = False,
+    loader: Loader = None,
+    knowledge: Knowledge = None,
+    inject: Inject = None,
 ) -> None:
     """Show a model's likeliest tokens for the blank in one prompt."""
     if prompt.count("[MASK]") != 1:
         raise KnowprobeError('The prompt needs exactly one [MASK], as in "Dante was born in [MASK]."')
+    from knowprobe.data.facts import Fact
     from knowprobe.evaluation.choice import ModelChoice
+    from knowprobe.knowledge.options import KnowledgeOptions
     from knowprobe.requests import BLANK
 
     choice = ModelChoice(
-        model, revision=revision, base_model=base_model, device=device, trust_remote_code=trust_remote_code
+        model,
+        revision=revision,
+        base_model=base_model,
+        device=device,
+        trust_remote_code=trust_remote_code,
+        loader=loader,
+        knowledge=KnowledgeOptions.of(knowledge, inject),
     )
+    fact = Fact("", "", None, (prompt.replace("[MASK]", BLANK),))
     with choice.loaded() as loaded:
-        (answers,) = loaded.predict([prompt.replace("[MASK]", BLANK)], top)
+        (answers,) = loaded.predict([loaded.informer.passage(fact, loaded.context)[0]], top)
+    if loaded.informer.methods:
+        err.print(f"Mentions linked: {loaded.informer.reach(fact).linked}")
     if loaded.family == "causal" and any(map(str.isalnum, prompt.partition("[MASK]")[2])):
         err.print("A causal model does not see the words after the blank.")
     if as_json:

@@ -52,7 +52,7 @@ def read_fewrel(folder: Path, *, split: Literal["test", "dev"] = "test", trainin
             ents = [
                 Mention(0 if start == 1 else start, end, wikidata(key)) for key, start, end, _ in row.ents
             ]
-            facts.append(labelled(f"{file}, row {number}", row.text, ents, [row.label], links=ents))
+            facts.append(labelled(f"{file}, row {number}", row.text, ents, [row.label]))
         return facts
 
     return splits(read, split, training)
@@ -104,7 +104,7 @@ def _sentence(where: str, row: _Instance, relation: str) -> Fact:
     mentions = [
         of_tokens(where, row.tokens, places[0][0], places[0][-1], key) for _, key, places in (row.h, row.t)
     ]
-    return labelled(where, " ".join(row.tokens), mentions, [relation], links=mentions)
+    return labelled(where, " ".join(row.tokens), mentions, [relation])
 
 
 def _lots(seed: int, episode: int) -> Iterator[int]:

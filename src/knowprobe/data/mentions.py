@@ -23,7 +23,7 @@ def labelled(
     mentions: Sequence[Mention],
     labels: Iterable[str],
     source_id: str | None = None,
-    links: Sequence[Mention] = (),
+    links: Sequence[Mention] | None = None,
 ) -> Fact:
     """The sentence as a fact, with brackets for the Penn Treebank's tokens such as -LRB-."""
     for mention in mentions:
@@ -33,7 +33,10 @@ def labelled(
                 f"{len(text)}. Mend the row, or fetch the file again."
             )
     # A linker's stray span costs the row only that link.
-    links = [link for link in links if link.entity and _lies_in(text, link)]
+    is_linked, links = (
+        links is not None,
+        [link for link in links or () if link.entity and _lies_in(text, link)],
+    )
     if ends := [bracket.end() for bracket in _BRACKET.finditer(text)]:
 
         def moved(offset: int, inside: int) -> int:
@@ -56,7 +59,7 @@ def labelled(
         mentions=tuple(mentions),
         labels=gold,
         source_id=source_id,
-        links=tuple(links),
+        links=tuple(links) if is_linked else None,
     )
 
 

@@ -13,6 +13,7 @@ from knowprobe.evaluation.arguments import check_count
 from knowprobe.evaluation.choice import ModelChoice
 from knowprobe.evaluation.evaluation import Evaluation
 from knowprobe.evaluation.team import Broken
+from knowprobe.knowledge.options import KnowledgeOptions
 from knowprobe.models.in_memory import same_random_state
 from knowprobe.results.run import Run
 from knowprobe.results.sweep import Sweep
@@ -48,6 +49,7 @@ class ProbeCallback(TrainerCallback):  # type: ignore[misc]
             raise KnowprobeError("The trainer has no processing_class. Give the callback tokenizer=.")
         self._trainer, self._every, self._tokenizer, self._batch_size = trainer, every, tokenizer, batch_size
         self._output = output or Path(trainer.args.output_dir) / "knowprobe"
+        self._knowledge = KnowledgeOptions.taken_from(arguments)
         self._runs: dict[Path, Run] = {}
         with same_random_state():
             self._evaluation = Evaluation(tasks, quiet=quiet, distributed=True, **arguments)
@@ -78,7 +80,11 @@ class ProbeCallback(TrainerCallback):  # type: ignore[misc]
         trainer, step = self._trainer, self._trainer.state.global_step
         series = Path(trainer.args.output_dir).resolve().name
         choice = ModelChoice(
-            trainer.model, self._tokenizer, batch_size=self._batch_size, in_training=(series, step)
+            trainer.model,
+            self._tokenizer,
+            batch_size=self._batch_size,
+            knowledge=self._knowledge,
+            in_training=(series, step),
         )
         try:
             with same_random_state():

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -11,12 +11,16 @@ from typing import TYPE_CHECKING, Any
 
 from knowprobe.errors import KnowprobeError
 from knowprobe.evaluation.arguments import check_count
+from knowprobe.hashing import digest
+from knowprobe.knowledge.options import VERSION, KnowledgeOptions
 from knowprobe.models.checkpoint import Checkpoint, locate
+from knowprobe.models.checkpoint import _file_digest as file_digest
 from knowprobe.results.record import ModelRecord
 
 if TYPE_CHECKING:
     from knowprobe.models.in_memory import InMemory
     from knowprobe.models.model import Model
+    from knowprobe.models.own_model import OwnModel
 
 
 @dataclass(frozen=True)
@@ -29,13 +33,21 @@ class ModelChoice:
     device: str | None = None
     batch_size: int | None = None
     trust_remote_code: bool = False
+    loader: str | None = None
+    knowledge: KnowledgeOptions = field(default_factory=KnowledgeOptions)
     in_training: tuple[str, int] | None = None
     """The series and step of a loaded model."""
 
     def __post_init__(self) -> None:
         check_count("batch size", self.batch_size)
-        if self.is_loaded and (self.device or self.revision or self.base_model):
-            raise KnowprobeError("A loaded model runs as it is. Leave out device, revision and base_model.")
+        if self.is_loaded and (self.device or self.revision or self.base_model or self.loader):
+            raise KnowprobeError(
+                "A loaded model runs as it is. Leave out device, revision, base_model and loader."
+            )
+        if self.is_loaded and self.knowledge.side_files:
+            raise KnowprobeError("A loaded model takes no side files. knowledge= goes with inject=.")
+        if self.loader and (self.revision or self.base_model):
+            raise KnowprobeError("--loader loads the model itself. Leave out --revision and --base-model.")
         if not self.is_loaded and self.tokenizer is not None:
             raise KnowprobeError("tokenizer= goes with a loaded model. A checkpoint brings its own.")
 
@@ -44,26 +56,48 @@ class ModelChoice:
         return not isinstance(self.model, str | PathLike)
 
     @cached_property
-    def checkpoint(self) -> "Checkpoint | InMemory":
-        """Locate the model. For one in files, this needs no torch."""
-        if not self.is_loaded:
-            return locate(self.model, self.revision, self.base_model)
-        from knowprobe.models.in_memory import InMemory
+    def checkpoint(self) -> "Checkpoint | InMemory | OwnModel":
+        found, asked = self._located(), self.knowledge
+        if not (found.takes_entities or asked.method) and (asked.wrong_links or not asked.entities):
+            raise KnowprobeError(
+                f"{found.name} has no entity input and nothing is injected, so there are no links to ablate."
+            )
+        return found
 
-        return InMemory(self.model, self.tokenizer)
+    def _located(self) -> "Checkpoint | InMemory | OwnModel":
+        """For a checkpoint in files, this needs no torch."""
+        sides = self.knowledge.side_files
+        if not self.is_loaded and not self.loader:
+            return locate(self.model, self.revision, self.base_model, knowledge=sides)
+        from knowprobe.models.in_memory import InMemory
+        from knowprobe.models.own_model import OwnModel
+
+        if self.loader:
+            return OwnModel.by_loader(self.loader, str(self.model), sides, self.device)
+        is_adapter = self.tokenizer is None and hasattr(self.model, "tokenizer")
+        return OwnModel(self.model) if is_adapter else InMemory(self.model, self.tokenizer)
 
     @property
     def name(self) -> str:
-        return "{}/step-{}".format(*self.in_training) if self.in_training else self.checkpoint.name
+        name = "{}/step-{}".format(*self.in_training) if self.in_training else self.checkpoint.name
+        return name + self.knowledge.label
 
     @property
     def fingerprint(self) -> str:
-        return self.checkpoint.fingerprint
+        return self._with_knowledge(self.checkpoint.fingerprint)
+
+    def _with_knowledge(self, fingerprint: str) -> str:
+        asked = self.knowledge
+        if not (self.checkpoint.takes_entities or asked.method):
+            return fingerprint
+        files = sorted(map(file_digest, asked.files)) if asked.method else []
+        return digest(fingerprint, VERSION, asked.inject, files, asked.entities, asked.wrong_links)
 
     @property
     def identity(self) -> str:
         """What processes must agree on. Saving a loaded model changes its config in the saving one alone."""
-        return self.fingerprint if isinstance(self.checkpoint, Checkpoint) else self.checkpoint.weights_digest
+        own = self.checkpoint
+        return self._with_knowledge(own.fingerprint if isinstance(own, Checkpoint) else own.weights_digest)
 
     @property
     def position(self) -> dict[str, Any]:
@@ -74,22 +108,25 @@ class ModelChoice:
             series = folder.resolve().parent.name
         elif found := re.match(r"step[-_]?(\d+)\b", self.revision or ""):  # As Pythia and OLMo name theirs.
             series, step = self.checkpoint.name, int(found[1])
-        return {"series": series, "step": step} if series else {}
+        return {"series": series + self.knowledge.label, "step": step} if series else {}
 
     @contextmanager
     def loaded(self) -> "Iterator[Model]":
-        if isinstance(self.checkpoint, Checkpoint):
-            from knowprobe.models.loading import load_model
+        self.knowledge.source  # noqa: B018 - a fault in its files shows before the model is loaded
+        from knowprobe.models.injection import with_knowledge
+        from knowprobe.models.loading import load_model
 
-            yield load_model(
+        if isinstance(self.checkpoint, Checkpoint):
+            model = load_model(
                 self.checkpoint,
                 device=self.device,
                 batch_size=self.batch_size,
                 trust_remote_code=self.trust_remote_code,
             )
+            yield with_knowledge(model, self.knowledge)
         else:
             with self.checkpoint.opened(self.batch_size) as model:
-                yield model
+                yield with_knowledge(model, self.knowledge)
 
     def record(self, model: "Model") -> ModelRecord:
         return ModelRecord(
@@ -100,6 +137,7 @@ class ModelChoice:
             parameters=model.parameters,
             revision=self.checkpoint.revision,
             quantization=self.checkpoint.quantization,
+            flags=(*(("--loader", Path(self.loader).name) if self.loader else ()), *self.knowledge.flags),
             **self.position,
         )
 

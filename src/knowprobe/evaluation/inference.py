@@ -12,7 +12,8 @@ import pyarrow as pa
 from knowprobe.engine.waves import Lesson, WaveGuard
 from knowprobe.evaluation.ledger import Ledger
 from knowprobe.evaluation.progress import Forecast, Reporter
-from knowprobe.evaluation.schedule import Chunk, Entry, schedule
+from knowprobe.evaluation.reach import with_reach
+from knowprobe.evaluation.schedule import Chunk, Entry, requests_of, schedule
 from knowprobe.evaluation.team import Team
 from knowprobe.models.model import Job, Model
 from knowprobe.requests import Request
@@ -39,7 +40,7 @@ def infer(
     The chunks are the same for any number of processes, and so are the rows.
     """
     clock = _Clock()
-    chunks = schedule(ledgers, model.load_of)
+    chunks = schedule(ledgers, model)
     team.agree({"kind of device": (model.device.type, len(chunks))})
     left = Counter(entry.task for chunk in chunks for entry in chunk.entries)
     forecast = Forecast(sum(chunk.load for chunk in chunks), reporter)
@@ -58,7 +59,9 @@ def infer(
                 for part in wave:
                     load = sum(chunk.load for chunk in part)
                     model.network.on_batch = _within(load, advance)
-                    found = [_answer(ledgers, *next(jobs), guard.for_chunk(), clock) for _ in team.own(part)]
+                    found = [
+                        _answer(model, ledgers, *next(jobs), guard.for_chunk(), clock) for _ in team.own(part)
+                    ]
                     gathered = list(chain.from_iterable(team.gather(found)))
                     if team.size > 1:
                         clock.lap()  # Waiting for the others is no part of a task's time.
@@ -73,11 +76,16 @@ def infer(
                 guard.learn(lessons)
 
 
-def _answer(ledgers: Sequence[Ledger], asked: _Asked, job: Job, guard: WaveGuard, clock: "_Clock") -> _Done:
+def _answer(
+    model: Model, ledgers: Sequence[Ledger], asked: _Asked, job: Job, guard: WaveGuard, clock: "_Clock"
+) -> _Done:
     answers, by_task = job(guard), defaultdict(list)
     for entry, requests in asked:
         by_task[entry.task].append((entry.item, [answers[request] for request in requests]))
-    rows = {task: ledgers[task].task.rows(answered) for task, answered in by_task.items()}
+    rows = {
+        task: with_reach(ledgers[task].task.rows(answered), ledgers[task].task, model.informer)
+        for task, answered in by_task.items()
+    }
     return _Done(rows, clock.lap(), guard.lesson)
 
 
@@ -93,7 +101,7 @@ def _jobs(
     """With `ahead`, the host tokenises the next chunk while the device runs this one."""
 
     def prepare(chunk: Chunk) -> tuple[_Asked, Job]:
-        asked = [(entry, ledgers[entry.task].task.requests(entry.item)) for entry in chunk.entries]
+        asked = [(entry, requests_of(ledgers[entry.task].task, entry.item, model)) for entry in chunk.entries]
         return asked, model.prepare(request for _, requests in asked for request in requests)
 
     if not ahead or not chunks:

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from knowprobe.errors import KnowprobeError
+from knowprobe.evaluation import reach
 from knowprobe.evaluation.task import Task
 from knowprobe.evaluation.team import Team
 from knowprobe.results.folder import Folder
@@ -117,7 +118,8 @@ class Ledger:
         fresh = [item in self.task.items and item not in self.done for item in items]
         if any(fresh):
             # Rows from before a kind gained a column lack it, and so does their result its metrics.
-            known = rows.select([name for name in rows.column_names if name in self.task.schema.names])
+            names = {*self.task.schema.names, *reach.COLUMNS}
+            known = rows.select([name for name in rows.column_names if name in names])
             parts = [self.task.schema.empty_table(), known.filter(fresh).replace_schema_metadata()]
             self.parts.append(pa.concat_tables(parts, promote_options="default"))
             self.done.update(item for item in items if item in self.task.items)
@@ -184,6 +186,7 @@ class Ledger:
             precision=self.precision,
             seconds=round(self.seconds * len(items) / len(self.done), 2),
             tuning=self.tuning,
+            knowledge=reach.reach_of(rows, task.protocol.metrics[task.protocol.definition.main]),
             **self._machine,
         )
         return record, rows.replace_schema_metadata({STAMP: self.stamp})

@@ -7,6 +7,7 @@ from typing import Any
 
 from knowprobe.evaluation.choice import ModelChoice
 from knowprobe.evaluation.evaluation import Evaluation
+from knowprobe.knowledge.options import KnowledgeOptions, Paths
 from knowprobe.results.run import Run
 
 
@@ -30,18 +31,26 @@ def run(
     revision: str | None = None,
     base_model: str | None = None,
     trust_remote_code: bool = False,
+    loader: str | None = None,
+    knowledge: Paths = None,
+    inject: str | None = None,
+    entities: bool = True,
+    wrong_links: float = 0,
     save: str | PathLike[str] | None = None,
     quiet: bool = False,
     distributed: bool = False,
 ) -> Run:
     """Score a model, and store the results in the run folder `output`.
 
-    The model is a Hub id, a folder, or a loaded transformers model with its `tokenizer`.
+    The model is a Hub id, a path, a loaded transformers model with its `tokenizer`, or an adapter.
     Rows that the folder already has are reused. The arguments are those of `knowprobe run`, with `options`
     for `--set`. With `distributed`, every process of a launch has to make this call, and they share the work.
     A refusal raises `KnowprobeError`.
     """
-    choice = ModelChoice(model, tokenizer, revision, base_model, device, batch_size, trust_remote_code)
+    asked = KnowledgeOptions.of(knowledge, inject, entities, wrong_links)
+    choice = ModelChoice(
+        model, tokenizer, revision, base_model, device, batch_size, trust_remote_code, loader, asked
+    )
     untouched: AbstractContextManager[None] = nullcontext()
     if choice.is_loaded:
         from knowprobe.models.in_memory import same_random_state

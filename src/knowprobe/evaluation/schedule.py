@@ -1,9 +1,11 @@
 """Cuts the work of all tasks into chunks, in which items that share a prompt lie together."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from knowprobe.evaluation.ledger import Ledger
+from knowprobe.evaluation.task import Task
+from knowprobe.models.model import Model
 from knowprobe.requests import Fill, Request, Score
 
 # A prompt, and what else the network sees of a request.
@@ -26,16 +28,21 @@ class Chunk:
     load: float = 0.0
 
 
-def schedule(ledgers: Sequence[Ledger], load_of: Callable[[Request], float]) -> list[Chunk]:
+def requests_of(task: Task, item: str, model: Model) -> tuple[Request, ...]:
+    """With the entities or the knowledge that this model gets."""
+    return tuple(model.informer.request(request, task.items[item]) for request in task.requests(item))
+
+
+def schedule(ledgers: Sequence[Ledger], model: Model) -> list[Chunk]:
     """Entries keep no requests, which would outweigh them. They are made again for each chunk."""
     bundles: dict[_Input, list[Entry]] = {}  # Every input so far, with the entries that begin with it.
     for index, ledger in enumerate(ledgers):
         for item in ledger.missing:
-            requests, load = ledger.task.requests(item), 0.0
+            requests, load = requests_of(ledger.task, item, model), 0.0
             for request in requests:
                 if (key := _input(request)) not in bundles:
                     bundles[key] = []
-                    load += load_of(request)
+                    load += model.load_of(request)
             bundles[_input(requests[0])].append(Entry(index, item, load))
 
     def place(key: _Input) -> tuple[int, int, str, str]:

@@ -14,6 +14,7 @@ from knowprobe.errors import KnowprobeError
 from knowprobe.evaluation.choice import ModelChoice, step_of
 from knowprobe.evaluation.evaluation import Evaluation
 from knowprobe.evaluation.team import Broken, explain
+from knowprobe.knowledge.options import KnowledgeOptions
 from knowprobe.results.sweep import Sweep
 
 
@@ -31,8 +32,9 @@ def sweep(
     folders. One that fails is named in the result's `failed`, and the rest go on. The other arguments are
     those of `knowprobe.run`.
     """
+    knowledge = KnowledgeOptions.taken_from(arguments)
     loading = {it.name: arguments.pop(it.name) for it in fields(ModelChoice) if it.name in arguments}
-    choice = ModelChoice("", **loading)
+    choice = ModelChoice("", knowledge=knowledge, **loading)
     evaluation = Evaluation(
         tasks, device=choice.device, trust_remote_code=choice.trust_remote_code, **arguments
     )

@@ -14,6 +14,7 @@ from knowprobe.data.facts import Fact
 from knowprobe.errors import KnowprobeError, Unavailable
 from knowprobe.evaluation.ledger import Ledger
 from knowprobe.evaluation.progress import Reporter
+from knowprobe.evaluation.reach import with_reach
 from knowprobe.evaluation.task import Task
 from knowprobe.hashing import digest
 from knowprobe.kinds.answering import Extraction
@@ -93,7 +94,7 @@ class Tuner(ABC):
         """Add the missing rows to the ledger."""
 
     def rows(self, items: list[str], answers: Sequence[Answer], seed: int | None = None) -> pa.Table:
-        return _rows(self.task, items, answers, seed)
+        return with_reach(_rows(self.task, items, answers, seed), self.task, self.model.informer)
 
     def judge(self, held_out: list[Fact]) -> tuple[list[Fact], Callable[[Sequence[Answer]], float]]:
         """The facts to choose by, and the main metric of answers to them."""

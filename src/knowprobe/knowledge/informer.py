@@ -29,16 +29,18 @@ class Reach(NamedTuple):
 
 @dataclass
 class Informer:
-    methods: Sequence["Method"]
-    """The last is the one that is reported."""
-    notes: Notes
-    count: Callable[[str], int]
+    methods: Sequence["Method"] = ()
+    """The last is the one that is reported. Without any, every text stays as it is."""
+    notes: Notes = field(default_factory=Notes)
+    count: Callable[[str], int] = len
     """A text's tokens."""
-    context: int
+    context: int = 0
     # By identity, since facts are slow to hash. Each is held, so that no other can take its id.
     _reached: dict[int, tuple[Fact, Reach]] = field(default_factory=dict)
 
     def request(self, request: Asked, fact: Fact) -> Asked:
+        if not self.methods:
+            return request
         room = self.context - _CHAT_MARGIN * getattr(request, "chat", False)
         if isinstance(request, Generate):
             room -= request.most_tokens
@@ -54,9 +56,9 @@ class Informer:
         """The fact's text with its mentions, in about this many tokens."""
         return self._informed(fact.prompts[0], fact, min(room, self.context), "", fact.mentions)
 
-    def question(self, fact: Fact, other: str) -> str:
-        """The fact's subject, which the model reads together with another text."""
-        return self._informed(fact.subject, fact, self.context, other)[0]
+    def question(self, fact: Fact, room: int, other: str = "") -> str:
+        """The fact's subject, which with the other text is to fit in about this many tokens."""
+        return self._informed(fact.subject, fact, min(room, self.context), other)[0]
 
     def reach(self, fact: Fact) -> Reach:
         return self._reached.get(id(fact), (fact, Reach()))[1]
@@ -64,6 +66,8 @@ class Informer:
     def _informed(
         self, text: str, fact: Fact, room: int, tail: str, mentions: Sequence[Mention] = ()
     ) -> tuple[str, tuple[Mention, ...]]:
+        if not self.methods:
+            return text, tuple(mentions)
         scene = Scene.of(text, fact)
         kept = [
             list(self._fitting(method.additions(scene, self.notes), f"{text} {tail}", room - _MARGIN))

@@ -25,7 +25,7 @@ class Scene:
     @classmethod
     def of(cls, text: str, fact: Fact) -> Self:
         if text == fact.prompts[0] and (fact.mentions or fact.links):
-            linked = bool(fact.links) or any(mention.entity for mention in fact.mentions)
+            linked = fact.links is not None or any(mention.entity for mention in fact.mentions)
             own = {(it.start, it.end): it for it in (*fact.mentions, *(fact.links or ()))}
             return cls(text, fact, tuple(own.values()), linked)
         subject = fact.subject.strip()

@@ -3,11 +3,15 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from knowprobe.errors import KnowprobeError, unknown
+from knowprobe.knowledge.retrieval import Passages
+from knowprobe.knowledge.sources import Space, read_knowledge, read_space
+from knowprobe.knowledge.triples import Triples
 
 # With how many triples or passages each adds to a mention by default, or else its default mode.
 _METHODS = {"text": "4", "k-bert": "2", "e-bert": "concat"}
@@ -26,7 +30,15 @@ class KnowledgeOptions:
     wrong_links: float = 0.0
 
     @classmethod
-    def of(cls, knowledge: Paths, inject: str | None, entities: bool, wrong_links: float) -> Self:
+    def taken_from(cls, arguments: dict[str, Any]) -> Self:
+        """Removes its own from the keyword arguments of `knowprobe.run`."""
+        own = ("knowledge", "inject", "entities", "wrong_links")
+        return cls.of(**{name: arguments.pop(name) for name in own if name in arguments})
+
+    @classmethod
+    def of(
+        cls, knowledge: Paths = None, inject: str | None = None, entities: bool = True, wrong_links: float = 0
+    ) -> Self:
         given = [knowledge] if isinstance(knowledge, str | PathLike) else knowledge or ()
         files = tuple(Path(file).expanduser() for file in given)
         if missing := [file for file in files if not file.exists()]:
@@ -49,6 +61,18 @@ class KnowledgeOptions:
         if not files or any(file.is_dir() for file in files):
             raise KnowprobeError(f"--inject {method} needs --knowledge FILE, with the knowledge to inject.")
         return cls(files, method, setting, entities, float(wrong_links))
+
+    @cached_property
+    def source(self) -> Triples | Passages | Space | None:
+        """What is to be injected. It is read once, however many models it is given to."""
+        if self.method == "e-bert":
+            return read_space(self.files)
+        source = read_knowledge(self.files) if self.method else None
+        if self.method == "k-bert" and isinstance(source, Passages):
+            raise KnowprobeError(
+                f"--inject k-bert needs triples, and {self.files[0]} has passages. Use --inject text."
+            )
+        return source
 
     @property
     def side_files(self) -> tuple[Path, ...]:

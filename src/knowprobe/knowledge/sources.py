@@ -1,15 +1,20 @@
-"""Reads the files that `--knowledge` names for `--inject text` and `--inject k-bert`."""
+"""Reads the files that `--knowledge` names for an injection."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+import numpy as np
+
 from knowprobe.data.tables import fault, read_rows
 from knowprobe.errors import KnowprobeError
+from knowprobe.knowledge.entities import Entities
 from knowprobe.knowledge.retrieval import Passages
 from knowprobe.knowledge.stored import numbered_lines
 from knowprobe.knowledge.triples import Triple, Triples
+from knowprobe.knowledge.vectors import Vectors, read_vectors
 
 _COLUMNS = {
     "subject": ("sub_label", "head", "sub"),
@@ -22,6 +27,29 @@ _COLUMNS = {
 }
 _NEEDED = (("subject", "relation", "object"), ("text",))
 _NOT_TEXT = re.compile("[\ufdd0-\ufdef]")
+
+
+@dataclass(frozen=True)
+class Space:
+    """Vectors of entities and words, and the map to a model's inputs if the user gives one."""
+
+    file: Path
+    entities: Entities
+    vectors: Vectors
+    words: Mapping[str, Vectors]
+    mapping: Vectors | None
+
+
+def read_space(files: Sequence[Path]) -> Space:
+    maps = [file for file in files if file.suffix.casefold() == ".npy"]
+    tables = [file for file in files if file not in maps]
+    if len(tables) != 1 or len(maps) > 1:
+        raise KnowprobeError("--inject e-bert takes one text file of vectors, and at most one map as .npy.")
+    try:
+        mapping = np.load(maps[0], allow_pickle=False).astype(np.float32) if maps else None
+    except (OSError, ValueError, EOFError) as error:
+        raise KnowprobeError(f"{maps[0]} is not a matrix of numbers in NumPy's format.") from error
+    return Space(tables[0], *read_vectors(tables[0]), mapping)
 
 
 def read_knowledge(files: Sequence[Path]) -> Triples | Passages:

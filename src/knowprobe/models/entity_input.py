@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor
 
@@ -30,7 +31,7 @@ class Link:
 class EntityInput:
     entities: Sequence[Entities]
     """A table for each of the model's knowledge bases."""
-    arguments: Callable[[Tensor, Tensor, Sequence[Sequence[Link]]], dict[str, Tensor]]
+    arguments: Callable[[Tensor, Tensor, Sequence[Sequence[Link]]], dict[str, Any]]
     """From a batch's ids and padding mask, and each input's links, to the module's further arguments.
 
     It is called for every batch, also for one without links. The module and its `base_model` both take them.

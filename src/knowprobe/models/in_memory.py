@@ -23,6 +23,7 @@ class InMemory:
     """It says of itself what a `Checkpoint` does."""
 
     revision = folder = None
+    takes_entities = False
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
         model = _unwrapped(model)
@@ -45,24 +46,10 @@ class InMemory:
 
     @cached_property
     def weights_digest(self) -> str:
-        weights = hashlib.sha256()
-        for name, tensor in self._module.state_dict().items():
-            if tensor.is_meta:
-                raise KnowprobeError("Some of the model's weights are offloaded. Give its folder or Hub id.")
-            weights.update(f"{name.replace('_orig_mod.', '')} {tensor.dtype} {tensor.shape}".encode())
-            weights.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy())
-        return weights.hexdigest()
+        return weights_digest(self._module)
 
     @cached_property
     def fingerprint(self) -> str:
-        tokenizer = self._tokenizer
-        rules = (
-            json.loads(tokenizer.backend_tokenizer.to_str())
-            if hasattr(tokenizer, "backend_tokenizer")
-            else {}
-        )
-        # Each call of a tokenizer sets these two.
-        rules |= {"truncation": None, "padding": None}
         config = self._module.config.to_json_string(use_diff=False).replace(self._module.name_or_path, "")
         # An adapter's scale, and whether it is switched on, are in no tensor.
         adapters = [
@@ -70,15 +57,7 @@ class InMemory:
             for layer in self._module.modules()
             if hasattr(layer, "disable_adapters") and hasattr(layer, "scaling")
         ]
-        return digest(
-            self.weights_digest,
-            config,
-            adapters,
-            rules,
-            tokenizer.get_vocab(),
-            tokenizer.special_tokens_map,
-            tokenizer.chat_template,
-        )
+        return digest(self.weights_digest, config, adapters, *tokenizer_content(self._tokenizer))
 
     @contextmanager
     def opened(self, batch_size: int | None) -> Iterator[Model]:
@@ -86,7 +65,7 @@ class InMemory:
         check_vocabulary(self._tokenizer, module, "the tokenizer", "the model")
         predicts = module.get_output_embeddings() is not None
         headless = None if predicts else f"{type(module).__name__} has no head that predicts words"
-        with _plain(self._adapter or module):
+        with as_written(self._adapter or module):
             yield Model(
                 module.eval(),
                 self._tokenizer,
@@ -96,6 +75,25 @@ class InMemory:
                 headless,
                 self._adapter,
             )
+
+
+def weights_digest(module: torch.nn.Module) -> str:
+    weights = hashlib.sha256()
+    for name, tensor in module.state_dict().items():
+        if tensor.is_meta:
+            raise KnowprobeError("Some of the model's weights are offloaded. Give its folder or Hub id.")
+        weights.update(f"{name.replace('_orig_mod.', '')} {tensor.dtype} {tensor.shape}".encode())
+        weights.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy())
+    return weights.hexdigest()
+
+
+def tokenizer_content(tokenizer: Any) -> tuple[object, ...]:
+    rules = (
+        json.loads(tokenizer.backend_tokenizer.to_str()) if hasattr(tokenizer, "backend_tokenizer") else {}
+    )
+    # Each call of a tokenizer sets these two.
+    rules |= {"truncation": None, "padding": None}
+    return rules, tokenizer.get_vocab(), tokenizer.special_tokens_map, tokenizer.chat_template
 
 
 @contextmanager
@@ -127,7 +125,7 @@ def _is_shard(weight: torch.Tensor) -> bool:
 
 
 @contextmanager
-def _plain(module: Any) -> Iterator[None]:
+def as_written(module: Any) -> Iterator[None]:
     """The module computes as it was written, whatever a training has put on it and around it.
 
     Its attributes are then put back. These are the modes, and what a pass replaces, such as rotary tables.

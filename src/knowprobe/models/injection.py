@@ -1,14 +1,11 @@
 """Gives a loaded model its entities or the user's knowledge, once it has shown that it can take them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cached_property
-from pathlib import Path
+from dataclasses import replace
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from knowprobe.engine.network import agree
 from knowprobe.engine.reads import PAD, lengths_of
@@ -20,92 +17,44 @@ from knowprobe.knowledge.linking import Linker
 from knowprobe.knowledge.markup import PLACEHOLDER, Note
 from knowprobe.knowledge.options import KnowledgeOptions
 from knowprobe.knowledge.retrieval import Passages
-from knowprobe.knowledge.sources import read_knowledge
-from knowprobe.knowledge.triples import Triples
-from knowprobe.knowledge.vectors import read_vectors
+from knowprobe.knowledge.sources import Space
+from knowprobe.knowledge.vectors import Vectors
 from knowprobe.models.encoder import Encoder, map_passages
 from knowprobe.models.libraries import quiet
 from knowprobe.models.model import Model
 from knowprobe.models.passages import Passage, with_mentions
 
-Floats = NDArray[np.float32]
 
+def with_knowledge(model: Model, options: KnowledgeOptions) -> Model:
+    source, ways = options.source, list[methods.Method]()
 
-@dataclass(frozen=True)
-class _Space:
-    """Vectors of entities and words, and the map to a model's inputs if the user gives one."""
+    def linker(*tables: Entities) -> Linker:
+        return Linker(tables, options.wrong_links)
 
-    file: Path
-    entities: Entities
-    vectors: Floats
-    words: Mapping[str, Floats]
-    mapping: Floats | None
-
-
-@dataclass(frozen=True)
-class Injection:
-    """It reads its files once, however many models it is given to."""
-
-    options: KnowledgeOptions
-
-    @cached_property
-    def source(self) -> Triples | Passages | _Space | None:
-        options = self.options
-        if options.method == "e-bert":
-            return _read_space(options.files)
-        source = read_knowledge(options.files) if options.method else None
-        if options.method == "k-bert" and isinstance(source, Passages):
-            raise KnowprobeError(
-                f"--inject k-bert needs triples, and {options.files[0]} has passages. Use --inject text."
-            )
-        return source
-
-    def into(self, model: Model) -> Model:
-        options, source = self.options, self.source
-        ways: list[methods.Method] = []
-
-        def linker(*tables: Entities) -> Linker:
-            return Linker(tables, options.wrong_links)
-
-        if model.entity_input:
-            ways.append(methods.Links(linker(*(model.entity_input.entities if options.entities else ()))))
-        if isinstance(source, _Space):
-            _check_vectors(model)
-            vectors, mapping = source.vectors, _mapping(source, model)
-            model = replace(model, vectors=lambda rows: vectors[list(rows)] @ mapping)
-            ways.append(methods.EntityVectors(linker(source.entities), options.setting == "replace"))
-        elif isinstance(source, Passages):
-            ways.append(methods.Retrieved(linker(), source, int(options.setting)))
-        elif source and options.method == "text":
-            ways.append(methods.Statements(linker(source.subjects), source, int(options.setting)))
-        elif source:
-            _check_trees(model)
-            ways.append(methods.SentenceTree(linker(source.subjects), source, int(options.setting)))
-        if ways:
-            tokens = model.tokens
-            model.informer = Informer(
-                ways,
-                model.marks.notes,
-                lambda text: int(lengths_of(tokens.encode([text]).ids)[0]),
-                model.context,
-            )
-        return model
-
-
-def _read_space(files: tuple[Path, ...]) -> _Space:
-    maps = [file for file in files if file.suffix.casefold() == ".npy"]
-    tables = [file for file in files if file not in maps]
-    if len(tables) != 1 or len(maps) > 1:
-        raise KnowprobeError("--inject e-bert takes one text file of vectors, and at most one map as .npy.")
-    try:
-        mapping = np.load(maps[0], allow_pickle=False).astype(np.float32) if maps else None
-    except (OSError, ValueError, EOFError) as error:
-        raise KnowprobeError(f"{maps[0]} is not a matrix of numbers in NumPy's format.") from error
-    return _Space(tables[0], *read_vectors(tables[0]), mapping)
+    if model.entity_input:
+        ways.append(methods.Links(linker(*(model.entity_input.entities if options.entities else ()))))
+    if isinstance(source, Space):
+        _check_vectors(model)
+        vectors, mapping = source.vectors, _mapping(source, model)
+        model = replace(model, vectors=lambda rows: vectors[list(rows)] @ mapping)
+        ways.append(methods.EntityVectors(linker(source.entities), options.setting == "replace"))
+    elif isinstance(source, Passages):
+        ways.append(methods.Retrieved(linker(), source, int(options.setting)))
+    elif source and options.method == "text":
+        ways.append(methods.Statements(linker(source.subjects), source, int(options.setting)))
+    elif source:
+        _check_trees(model)
+        ways.append(methods.SentenceTree(linker(source.subjects), source, int(options.setting)))
+    if ways:
+        tokens = model.tokens
+        model.informer = Informer(
+            ways, model.marks.notes, lambda text: int(lengths_of(tokens.encode([text]).ids)[0]), model.context
+        )
+    return model
 
 
 @torch.no_grad()
-def _mapping(space: _Space, model: Model) -> Floats:
+def _mapping(space: Space, model: Model) -> Vectors:
     """W, so that `vector @ W` is an input. Unless it is given, the least-squares fit on the shared words."""
     embed, width = model.module.get_input_embeddings(), space.vectors.shape[1]
     if space.mapping is not None:

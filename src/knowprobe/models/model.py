@@ -60,7 +60,7 @@ class Model:
     head_file: Path | None = None
     """A task's head that was saved beside the weights."""
     entity_input: EntityInput | None = None
-    informer: Informer | None = None
+    informer: Informer = field(default_factory=Informer)
     """What gives a text its entities, or added knowledge."""
     vectors: Vectors | None = None
     marks: Marks = field(default_factory=Marks)

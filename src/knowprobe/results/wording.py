@@ -26,6 +26,7 @@ def caveats(result: TaskRecord, *, with_spread: bool = True) -> list[str]:
         *(f"partial: {reason}" for reason in result.partial),
         *(f"{count:,} not scored: {reason}" for reason, count in result.skipped.items()),
         *_left_out(result),
+        *_knowledge(result),
         *([f"run in {result.precision}, which changes close calls"] if result.precision in HALVES else []),
         *(f"run with {setting}" for setting in settings(result.options)),
     ]
@@ -39,6 +40,25 @@ def _left_out(result: TaskRecord) -> Iterator[str]:
         yield f"the mean is over {kept} of {kept + len(lost)} relations, without {named}"
     if result.with_unknown:
         yield f"{result.with_unknown:,} items have options with an unknown token, which never win"
+
+
+def _knowledge(result: TaskRecord) -> Iterator[str]:
+    reach, main = result.knowledge, result.metrics.get(result.main)
+    if not reach or not main:
+        return
+    if not reach.linked:
+        yield "no mention was linked, so no entity or added knowledge reached the model"
+        return
+    yield f"{reach.linked:,} of {reach.mentions:,} mentions linked ({reach.linked / reach.mentions:.1%})"
+    if reach.with_answer is not None:
+        scores = ((reach.score_with_answer, "on those"), (reach.score_without_answer, "on the rest"))
+        split = " and ".join(
+            f"{number(value, main.share)} {part}" for value, part in scores if value is not None
+        )
+        share = f"{reach.with_answer:,} items ({reach.with_answer / result.scored:.1%})"
+        yield f"the added knowledge holds the answer for {share}" + f"; {result.main} is {split}" * bool(
+            reach.with_answer
+        )
 
 
 def single_seed(result: TaskRecord) -> bool:

@@ -72,14 +72,17 @@ def probe(
 
 def episodes(model: Model, facts: Sequence[Fact], max_length: int, advance: Advance) -> list[Answer]:
     """An option scores by the negative squared distance from the query to the mean of its examples."""
-    sentences = list(dict.fromkeys((it.prompts[0], it.mentions) for fact in facts for it in _members(fact)))
+    # Episodes share their examples, so each is linked once.
+    members = {id(it): it for fact in facts for it in _members(fact)}
+    read = {key: model.informer.passage(it, max_length) for key, it in members.items()}
+    sentences = list(dict.fromkeys(read.values()))
     passages = with_mentions(model, sentences, (), max_length)
     fitting = {sentence: passage for sentence, passage in zip(sentences, passages, strict=True) if passage}
     vectors = map_passages(model, Encoder(model, "mentions"), list(fitting.values()), advance).numpy()
     row_of = {sentence: row for row, sentence in enumerate(fitting)}
 
     def answer(fact: Fact) -> Answer:
-        rows = [row_of.get((it.prompts[0], it.mentions), -1) for it in _members(fact)]
+        rows = [row_of.get(read[id(it)], -1) for it in _members(fact)]
         if -1 in rows:
             return Labels.unfit
         own = vectors[rows].astype(float)

@@ -55,7 +55,7 @@ class Labels:
     unfit = _UNPLACED
 
     def examples(self, model: Model, facts: Sequence[Fact]) -> list[Example | None]:
-        texts = [(fact.prompts[0], fact.mentions) for fact in facts]
+        texts = [model.informer.passage(fact, self.max_length) for fact in facts]
         if self.as_pair:
             passages = paired(model, [(text, text[it.start : it.end]) for text, (it,) in texts])
         else:
@@ -95,7 +95,13 @@ class Choices:
     unfit = TOO_LONG
 
     def examples(self, model: Model, facts: Sequence[Fact]) -> list[Example | None]:
-        passages = iter(paired(model, [(fact.subject, option) for fact in facts for option in fact.options]))
+        pairs = [
+            (question, option)
+            for fact in facts
+            for question in [model.informer.question(fact, model.context, max(fact.options, key=len))]
+            for option in fact.options
+        ]
+        passages = iter(paired(model, pairs))
         examples: list[Example | None] = []
         for fact in facts:
             own = tuple(filter(None, list(islice(passages, len(fact.options)))))
@@ -209,7 +215,7 @@ class Author(Learner):
         super().__init__(model)
         self.module, self._request_of, self._max_length = (
             model.module,
-            request_of,
+            lambda fact: model.informer.request(request_of(fact), fact),
             min(max_length, model.context),
         )
 

@@ -73,7 +73,10 @@ class Spans:
         return list(map(answer, cast(Sequence[Reading], facts), found))
 
     def _windows(self, model: Model, facts: Sequence[Fact]) -> list[list[Window]]:
-        pairs = [(fact.subject, fact.context) for fact in cast(Sequence[Reading], facts)]
+        pairs = [
+            (model.informer.question(fact, self.max_length // 2), fact.context)
+            for fact in cast(Sequence[Reading], facts)
+        ]
         return windows(model, pairs, self.max_length, self.overlap)
 
 
