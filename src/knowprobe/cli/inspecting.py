@@ -45,6 +45,7 @@ def tasks(
         out.print(first.title, style="bold", end="\n\n")
         out.print(Markdown(first.card))
     listing = table("task", "metric", "what it asks")
+    listing.columns[0].no_wrap = True
     for task in chosen:
         listing.add_row(task.name + ("" if task.default else " *"), task.main, task.summary)
     out.print(listing)
@@ -70,6 +71,7 @@ def _print_suite(choices: "list[Choice]") -> None:
     from knowprobe.results.record import settings
 
     listing = table("task", "limit>", "options", "what it asks")
+    listing.columns[0].no_wrap = True
     for it in choices:
         changes = [*settings(it.options), *([f"only {','.join(it.groups)}"] if it.groups else [])]
         limit = f"{it.limit:,}" if it.limit else ""

@@ -52,7 +52,8 @@ class Source(BaseModel):
 
     @property
     def file_name(self) -> str:
-        return PurePosixPath(self.url).name
+        """What it is saved as by hand. An address that ends in `/` names no file."""
+        return PurePosixPath(self.into if self.url.endswith("/") else self.url).name
 
     @property
     def paths(self) -> tuple[str, ...]:
