@@ -80,7 +80,7 @@ def _rows(vocabulary: Path, most: int | None = None) -> dict[str, int]:
         return dict(read_json(vocabulary).get("entity_vocab") or {})
     if vocabulary.suffix == ".json":
         return read_json(vocabulary)
-    rows = {}
+    rows: dict[str, int] = {}
     for row, (_, line) in enumerate(islice(numbered_lines(vocabulary), most)):
         if vocabulary.suffix == ".jsonl":
             entry = json.loads(line)
