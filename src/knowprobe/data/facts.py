@@ -36,8 +36,8 @@ class Fact:
     entity: str | None = field(default=None, compare=False)
     """The subject's Wikidata id. Like the next two, it is no part of the item's id."""
     answer_entity: str | None = field(default=None, compare=False)
-    links: tuple[Mention, ...] | None = field(default=(), compare=False)
-    """The entities that the data links in the first prompt. None if it has mentions but no links at all."""
+    links: tuple[Mention, ...] | None = field(default=None, compare=False)
+    """The entities that the data links in the first prompt. None if the data has no links."""
     critical: bool = field(default=False, compare=False, kw_only=True)
     """Whether the gate fails if it is lost. Marking a fact does not change its id."""
 
