@@ -391,10 +391,9 @@ def test_each_runs_from_the_command_line(shared, tmp_path, cli, name):
 @pytest.mark.parametrize("name", ["cokebert_v2", "knowbert", "colake", "k_adapter"])
 def test_what_fine_tuning_saves_answers_as_it_did(shared, tmp_path, cli, name):
     fixture, common = Fixture(shared, name), ["--data-dir", shared / "data", "--limit", 12]
+    common += ["--set", "markers=#"]  # The tiny BERT has no @.
     tuning = ["--tasks", "open_entity.finetuned", "--save", tmp_path / "saved", "-o", tmp_path / "tuned"]
-    tuning += [
-        word for it in ("train_limit=16", "epochs=1", "seeds=1", "markers=#") for word in ("--set", it)
-    ]
+    tuning += [word for it in ("train_limit=16", "epochs=1", "seeds=1") for word in ("--set", it)]
     with torch.enable_grad():
         code, _, error = cli("run", *fixture.options(), *common, *tuning)
     assert code == 0, error
