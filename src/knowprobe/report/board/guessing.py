@@ -37,9 +37,7 @@ _PROMPT = (
     Measure(_PRIOR, "p@1_hidden", "Subject hidden", "what the prompt earns alone", lower=True),
     Measure(_PRIOR, "unchanged", "Same answer", "with and without the subject", lower=True),
     Measure(_UNIFORM, "p@1_uniform", "Even answers", "a common answer counts no more than a rare one"),
-    Measure(
-        _PRIOR, "p@1_typed", "Fewer candidates", "only the answers of the relation are ranked", headline=False
-    ),
+    Measure(_PRIOR, "p@1_typed", "Fewer candidates", "only the answers of the relation are ranked"),
     Measure(_PRIOR, "p@1_debiased", "Prior divided out", "among the answers of the relation"),
 )
 _PARAPHRASES = tuple(
