@@ -13,8 +13,7 @@ from knowprobe.errors import KnowprobeError
 from knowprobe.evaluation.arguments import check_count
 from knowprobe.hashing import digest
 from knowprobe.knowledge.options import VERSION, KnowledgeOptions
-from knowprobe.models.checkpoint import Checkpoint, locate
-from knowprobe.models.checkpoint import _file_digest as file_digest
+from knowprobe.models.checkpoint import Checkpoint, file_digest, locate
 from knowprobe.results.record import ModelRecord
 
 if TYPE_CHECKING:

@@ -63,13 +63,13 @@ class Checkpoint:
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the content of weights, config, tokenizer and side files."""
-        taken = [_file_digest(file) for file in self.found.files] if self.found else []
+        taken = [file_digest(file) for file in self.found.files] if self.found else []
         if self.found and self.found.release.load:
             heads = _matching(self.folder, [HEAD_FILE])
-            return digest(self.found.release.system, [*map(_file_digest, (*self.weights, *heads))], taken)
+            return digest(self.found.release.system, [*map(file_digest, (*self.weights, *heads))], taken)
         patterns = (*_SETTINGS, "*.py") if "auto_map" in self.config else _SETTINGS
         files = {*self.weights, *_matching(self.folder, patterns)}
-        own = digest({file.name: _file_digest(file) for file in files}, self.base and self.base.fingerprint)
+        own = digest({file.name: file_digest(file) for file in files}, self.base and self.base.fingerprint)
         return digest(own, taken) if taken else own
 
     @property
@@ -109,7 +109,7 @@ def locate(
     if place.exists():
         if revision:
             raise KnowprobeError(f"--revision is for models on the Hub, and {place} is on this machine.")
-        name, place = _name(place), unpacked(place)
+        name, place = name_of(place), unpacked(place)
     else:
         name, place = str(model), _download(str(model), revision, offline)
         revision = place.name
@@ -142,7 +142,7 @@ def locate(
     return checkpoint
 
 
-def _name(place: Path) -> str:
+def name_of(place: Path) -> str:
     # A file in the Hub's cache is a link to a hash.
     place = place.resolve() if place.is_dir() else place.parent.resolve() / place.name
     # Every training run and every release has such names.
@@ -253,7 +253,7 @@ def _weights(folder: Path, names: tuple[str, ...]) -> tuple[Path, ...]:
     return shards
 
 
-def _file_digest(file: Path) -> str:
+def file_digest(file: Path) -> str:
     remembered = cache_folder() / "digests" / identity(file)
     with suppress(OSError):
         return remembered.read_text()

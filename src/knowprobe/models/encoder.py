@@ -19,9 +19,6 @@ from knowprobe.models.passages import Passage
 # Each mention's opening marker, the mean over each mention, or one vector for the whole text.
 Pooling = Literal["markers", "mentions", "whole"]
 
-# LUKE's entities [MASK] and [MASK2], which stand for a mention to be typed, or for a head and a tail.
-_MASKED_ENTITIES = (2, 3)
-
 
 def takes(module: Any, argument: str) -> bool:
     return argument in inspect.signature(module.forward).parameters
@@ -39,7 +36,7 @@ def inputs_of(passages: Sequence[Passage], model: Model, module: Any) -> dict[st
     if any(passages[0].segments) and takes(module, "token_type_ids"):
         inputs["token_type_ids"] = padded([passage.segments for passage in passages], 0, model.device)
     if passages[0].spans and _has_masked_entities(module):
-        inputs |= _with_masked_entities(passages, inputs, model.device)
+        inputs |= _with_masked_entities(passages, inputs, model)
     return inputs
 
 
@@ -48,11 +45,14 @@ def _has_masked_entities(module: Any) -> bool:
 
 
 def _with_masked_entities(
-    passages: Sequence[Passage], inputs: Mapping[str, Tensor], device: torch.device
+    passages: Sequence[Passage], inputs: Mapping[str, Tensor], model: Model
 ) -> dict[str, Tensor]:
     """LUKE's entity inputs: one for each of the task's mentions, then those of the links."""
-    count = len(passages[0].spans)
-    ids = torch.tensor([_MASKED_ENTITIES[:count]] * len(passages), device=device)
+    count, device = len(passages[0].spans), model.device
+    # [MASK] stands for a mention to be typed or for a head, and [MASK2] for a tail.
+    known = getattr(model.tokenizer, "entity_vocab", {})
+    masks = known.get("[MASK]", 2), known.get("[MASK2]", 3)
+    ids = torch.tensor([masks[:count]] * len(passages), device=device)
     places = padded([range(*span) for passage in passages for span in passage.spans], -1, device)
     places, mask = places.view(len(passages), count, -1), torch.ones_like(ids)
     if "entity_ids" in inputs:

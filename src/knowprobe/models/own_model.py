@@ -17,9 +17,7 @@ from safetensors.torch import load_model
 from knowprobe.engine.devices import choose_device
 from knowprobe.errors import KnowprobeError, unknown
 from knowprobe.hashing import digest
-from knowprobe.models.checkpoint import HEAD_FILE
-from knowprobe.models.checkpoint import _file_digest as file_digest
-from knowprobe.models.checkpoint import _name as name_of
+from knowprobe.models.checkpoint import HEAD_FILE, file_digest, name_of
 from knowprobe.models.in_memory import as_written, tokenizer_content, weights_digest
 from knowprobe.models.libraries import quiet, refusing
 from knowprobe.models.model import Model

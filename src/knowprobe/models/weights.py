@@ -76,7 +76,7 @@ def load_module(
     ):
         missing |= {"lm_head.weight"}.difference(*files.values())
     foreign = {name for name in report["unexpected_keys"] if _FOREIGN_HEAD.search(name)}
-    head = set() if tuned else missing - _body(module, family)
+    head = set() if tuned else missing - body_weights(module, family)
     check_weights(
         checkpoint.name, type(module).__name__, missing - head, set(report["unexpected_keys"]) - foreign
     )
@@ -163,7 +163,7 @@ def _undo_rounding(module: Any, files: Mapping[Path, Mapping[str, torch.Tensor]]
     return True
 
 
-def _body(module: Any, family: Family) -> set[str]:
+def body_weights(module: Any, family: Family) -> set[str]:
     """The names of the weights that encode a text."""
     body = module.get_encoder() if family == "seq2seq" else module.base_model
     needed = {id(tensor) for tensor in body.state_dict(keep_vars=True).values()}

@@ -180,7 +180,9 @@ class RunRecord(_Record):
         result = self.tasks[task]
         origin = result.origin
         named = [origin.option, origin.file] if origin else ["--tasks", task]
-        words = ["knowprobe", "run", "--model", self.model.name, *self.model.flags, *named]
+        # What follows " + " in a name says in words what the flags do.
+        model = self.model.name.partition(" + ")[0] if self.model.flags else self.model.name
+        words = ["knowprobe", "run", "--model", model, *self.model.flags, *named]
         if result.precision == SUBMITTED:
             seeds = max((len(score.seeds) for score in result.metrics.values()), default=0)
             files = ["--predictions", "FILE"] * max(1, seeds)
