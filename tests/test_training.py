@@ -313,3 +313,19 @@ def test_runs_with_other_seeds_are_compared_but_not_mixed(run):
         60,
     )
     assert knowprobe.compare(extended, run(output="two", options=options | {"seeds": 2, "seed": 5})).tasks
+
+
+def test_a_bare_encoder_is_not_saved_with_a_random_head_for_words(data, tmp_path):
+    module, tokenizer = make_tiny("bert")
+    module.bert.save_pretrained(tmp_path / "bare")
+    tokenizer.save_pretrained(tmp_path / "bare")
+    options = {"epochs": 1, "seeds": 1, "train_limit": 8}
+    arguments = {"data_dir": data, "options": options, "save": tmp_path / "saved"}
+    tuned = knowprobe.run(tmp_path / "bare", "open_entity", output=tmp_path / "a", **arguments)
+    (saved,) = (tmp_path / "saved").iterdir()
+    again = knowprobe.run(saved, "open_entity.as_is", output=tmp_path / "b", data_dir=data)
+    assert (
+        again.items("open_entity.as_is")["prediction"] == tuned.items("open_entity.finetuned")["prediction"]
+    )
+    with pytest.raises(KnowprobeError, match="lacks the weights that predict words"):
+        knowprobe.run(saved, "starter.facts", output=tmp_path / "c")

@@ -108,7 +108,7 @@ class FineTuner(Tuner):
                 vars(part)["should_save_on_this_rank"] = lambda is_main_process: True
             with replacing_folder(saved_model(self.save, self.task.name, trial.seed)) as folder:
                 learner.save(folder)
-        with self.reporter.bar(f"{name}: answering", 1) as advance:
+        with self.reporter.timed_bar(f"{name}: answering") as advance:
             answers = learner.answers([self.task.items[item] for item in items], advance, torch.float32)
         notes = {b"tuning": tuning.model_dump_json(), b"seconds": str(time.perf_counter() - started)}
         write_table(file, self.rows(items, answers, trial.seed), {k: v.encode() for k, v in notes.items()})

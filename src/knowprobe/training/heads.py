@@ -22,6 +22,7 @@ from knowprobe.models.family import TOO_LONG
 from knowprobe.models.libraries import quiet
 from knowprobe.models.model import Model
 from knowprobe.models.passages import Passage, paired, with_mentions
+from knowprobe.models.weights import body_weights
 from knowprobe.requests import Answer, Generate, Labelled, Scored, Skipped
 
 Advance = Callable[[float], None]
@@ -161,8 +162,13 @@ class Learner(nn.Module, ABC):
     def answers(self, facts: Sequence[Fact], advance: Advance, dtype: torch.dtype) -> list[Answer]: ...
 
     def save(self, folder: Path) -> None:
+        module, kept = self.model.module, {}
+        # A head that the checkpoint lacked is random. Saved, it would pass for one that predicts words.
+        if self.model.headless and module.get_output_embeddings() is not None:
+            body = body_weights(module, self.model.family)
+            kept["state_dict"] = {name: it for name, it in module.state_dict().items() if name in body}
         with quiet():
-            self.model.module.save_pretrained(folder)
+            module.save_pretrained(folder, **kept)
             self.model.tokens.tokenizer.save_pretrained(folder)
 
 
