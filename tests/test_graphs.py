@@ -13,7 +13,8 @@ import torch
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
-from safetensors.torch import load_file
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
 from scipy.stats import rankdata
 from tiny import make_tiny, save_tiny
 
@@ -247,7 +248,7 @@ def test_triples_are_classified_as_by_plain_transformers_or_from_elsewhere(run, 
     assert (status, "cannot be made elsewhere" in err) == (2, True)
 
 
-def test_the_untrained_bi_encoder_reads_each_text_once(run, tiny_bert, monkeypatch):
+def test_the_untrained_bi_encoder_reads_each_text_once(run, tiny_bert, monkeypatch, capfd):
     read, real = [], graph_encoders.map_passages
 
     def counting(model, function, passages, *more):
@@ -257,6 +258,7 @@ def test_the_untrained_bi_encoder_reads_each_text_once(run, tiny_bert, monkeypat
     monkeypatch.setattr(graph_encoders, "map_passages", counting)
     assert_ranks(run(tiny_bert, "umls.bi_untrained"), "umls.bi_untrained", brute_force(transe(tiny_bert)))
     assert len(read) == len(set(TEXTS))
+    assert "hits@1 is near 0 for every model" in capfd.readouterr().err
 
     # Few entities are those of the items, so the others come in later blocks.
     read.clear()
@@ -298,6 +300,13 @@ def test_a_tuned_bi_encoder_is_transe_and_can_be_scored_again(run, data, tiny_be
     assert verify(tuned, data) == {"umls.bi_finetuned": []}
     with pytest.raises(KnowprobeError, match="for another task"):
         run(saved, "umls.as_is", "again")
+
+    head = saved / "knowprobe_head.safetensors"
+    with safe_open(head, "pt") as file:
+        described = file.metadata()
+    save_file({name: it * torch.nan for name, it in load_file(head).items()}, head, described)
+    with pytest.raises(KnowprobeError, match="NaN"):
+        run(saved, "umls.bi_as_is", "broken")
 
 
 @pytest.mark.parametrize(

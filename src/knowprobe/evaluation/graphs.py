@@ -13,7 +13,7 @@ from knowprobe.engine.batches import token_budget
 from knowprobe.errors import KnowprobeError, Unavailable
 from knowprobe.evaluation.finetuning import FineTuner
 from knowprobe.evaluation.progress import duration
-from knowprobe.evaluation.tuning import Tuner, _InOnePass
+from knowprobe.evaluation.tuning import InOnePass, Tuner
 from knowprobe.kinds.completion import Completion, Verdict, graph_of
 from knowprobe.models.encoder import map_passages
 from knowprobe.models.model import Model
@@ -82,7 +82,7 @@ class _OnGraph(Tuner):
         return min(times) / len(batch)
 
 
-class GraphUntrained(_OnGraph, _InOnePass):
+class _Unchanged(_OnGraph, InOnePass):
     def check(self) -> None:
         if self.ledger.missing:
             self.announce(self.untrained.passes(self.facts(self.ledger.missing)))
@@ -92,7 +92,16 @@ class GraphUntrained(_OnGraph, _InOnePass):
         return self.untrained.answers(facts, advance, torch.float32)
 
 
-class GraphAsIs(GraphUntrained):
+class GraphUntrained(_Unchanged):
+    def check(self) -> None:
+        super().check()
+        self.reporter.note(
+            f"{self.task.name}: without training, the given entity is its own nearest candidate, "
+            "so hits@1 is near 0 for every model."
+        )
+
+
+class GraphAsIs(_Unchanged):
     def check(self) -> None:
         take_own_head(self.untrained)
         super().check()

@@ -108,7 +108,7 @@ class Tuner(ABC):
         return list(task.items.values()), score
 
 
-class _InOnePass(Tuner):
+class InOnePass(Tuner):
     @abstractmethod
     def answers(self, facts: list[Fact], advance: Advance) -> list[Answer]: ...
 
@@ -119,7 +119,7 @@ class _InOnePass(Tuner):
         self.ledger.add(self.folder, self.rows(items, answers), time.perf_counter() - started)
 
 
-class Probe(_InOnePass):
+class Probe(InOnePass):
     def answers(self, facts: list[Fact], advance: Advance) -> list[Answer]:
         assert isinstance(self.head, Labels)
         rest, tenth = split(shuffled(self.task.dataset.train, self.options.seed)[: self.options.train_limit])
@@ -128,12 +128,12 @@ class Probe(_InOnePass):
         return answers
 
 
-class Episodes(_InOnePass):
+class Episodes(InOnePass):
     def answers(self, facts: list[Fact], advance: Advance) -> list[Answer]:
         return frozen.episodes(self.model, facts, self.options.max_length, advance)
 
 
-class AsIs(_InOnePass):
+class AsIs(InOnePass):
     def check(self) -> None:
         self._own_head()
 

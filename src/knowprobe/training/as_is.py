@@ -3,8 +3,8 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors import safe_open
@@ -101,16 +101,17 @@ def _stock(
     head = replace(head, classes=_matched(_meant(labels, meanings, head.classes), head.classes, gold, remedy))
     if on_entities:
         head = replace(head, markers=_ENTITY_MARKERS[:mentions], as_pair=False)
+        return head, partial(stock_logits, model)
+    return head, lambda passages: stock_logits(model, [replace(it, spans=()) for it in passages])
 
-    def logits(passages: Sequence[Passage]) -> Any:
-        if not on_entities:
-            passages = [replace(passage, spans=()) for passage in passages]
-        # Without a padding id, transformers finds a causal model's last token only in batches of one.
-        size = 1 if model.family == "causal" and module.config.pad_token_id is None else len(passages)
-        parts = [passages[start : start + size] for start in range(0, len(passages), size)]
-        return torch.cat([module(**inputs_of(part, model, module)).logits for part in parts])
 
-    return head, logits
+def stock_logits(model: Model, passages: Sequence[Passage]) -> Tensor:
+    """Those of a checkpoint that is one of transformers' classifiers."""
+    module = model.module
+    # Without a padding id, transformers finds a causal model's last token only in batches of one.
+    alone = model.family == "causal" and module.config.pad_token_id is None
+    parts = [[passage] for passage in passages] if alone else [passages]
+    return torch.cat([module(**inputs_of(part, model, module)).logits for part in parts])
 
 
 def _meant(labels: Sequence[str], meanings: Sequence[str] | None, classes: Sequence[str]) -> Sequence[str]:

@@ -17,6 +17,7 @@ from knowprobe.engine.batches import token_budget
 from knowprobe.hashing import digest
 from knowprobe.kinds.completion import Completion, Verdict
 from knowprobe.models.encoder import Encoder, map_passages
+from knowprobe.models.family import check_finite
 from knowprobe.models.model import Model
 from knowprobe.models.passages import Passage
 from knowprobe.requests import Answer, Labelled
@@ -239,6 +240,7 @@ class BiEncoder(GraphLearner):
     @torch.no_grad()
     def answers(self, facts: Sequence[Fact], advance: Advance, dtype: torch.dtype) -> list[Answer]:
         """The triples' own entities are encoded first. The others pass through in blocks."""
+        check_finite(self.relations.float().cpu().numpy())  # No rival would be ahead of a NaN.
         triples, pool = _triples(facts), _pool(facts)
         entities, places = np.unique(triples[:, ::2], return_inverse=True)
         passages, share = self.wording.entities(entities), len(entities) / len(pool)

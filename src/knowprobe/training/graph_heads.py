@@ -3,14 +3,11 @@
 import json
 from collections.abc import Sequence
 
-import torch
 from safetensors import safe_open
-from torch import Tensor
 
 from knowprobe.data.graph import VERDICTS
 from knowprobe.errors import Unavailable
-from knowprobe.models.encoder import inputs_of
-from knowprobe.models.passages import Passage
+from knowprobe.training.as_is import stock_logits
 from knowprobe.training.graph_encoders import BiEncoder, GraphLearner
 
 
@@ -38,14 +35,7 @@ def _stock(learner: GraphLearner) -> None:
             f"the checkpoint's head has {len(labels):,} labels, where the task has {len(learner.classes):,}"
         )
     columns = list(range(len(labels))) if numbered else _places(labels, learner.classes)
-
-    def logits(passages: Sequence[Passage]) -> Tensor:
-        # Without a padding id, transformers finds a causal model's last token only in batches of one.
-        alone = model.family == "causal" and module.config.pad_token_id is None
-        parts = [[passage] for passage in passages] if alone else [passages]
-        return torch.cat([module(**inputs_of(part, model, module)).logits for part in parts])[:, columns]
-
-    learner.logits = logits
+    learner.logits = lambda passages: stock_logits(model, passages)[:, columns]
 
 
 def _places(labels: Sequence[str], classes: Sequence[str]) -> list[int]:
