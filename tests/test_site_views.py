@@ -14,6 +14,7 @@ from knowprobe.metrics.metric import ECE, Metric
 from knowprobe.report.board.config import Config
 from knowprobe.report.board.entries import enter, find_runs
 from knowprobe.report.board.guessing import reliability
+from knowprobe.report.board.phrases import name_parts, short_name
 from knowprobe.report.board.relation_types import TYPES, by_relation_type
 from knowprobe.report.board.series import curves_of
 from knowprobe.report.board.standings import standings
@@ -122,3 +123,15 @@ def test_the_views_are_accessible_and_fit_the_screen(visit, served, name, width,
     found = Axe().run(page)
     assert not found.violations_count, found.generate_report()
     assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_the_variants_of_one_model_have_short_names_of_their_own():
+    model = "google-bert/bert-base-cased"
+    labels = [
+        f"{model} + {method} of conceptnet{ablation}"
+        for method in ("text", "k-bert")
+        for ablation in ("", " + 20% wrong links", " + 40% wrong links")
+    ]
+    assert len(set(map(short_name, labels))) == len(labels)
+    assert short_name(labels[0]) == "bert-base-cased + text of conceptnet"
+    assert name_parts(f"{model} + BM25/wiki") == ("google-bert", "bert-base-cased", "+ BM25/wiki")

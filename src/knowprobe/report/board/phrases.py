@@ -13,9 +13,25 @@ from knowprobe.results.wording import caveats, single_seed
 _LONGEST_NAME = 24
 
 
+def name_parts(label: str) -> tuple[str, str, str]:
+    """The owner, the model, and what was added to it, such as "+ text of conceptnet"."""
+    model, plus, added = label.partition(" + ")
+    owner, _, name = model.rstrip("/").rpartition("/")
+    return owner, name or model, f"+ {added}" if plus else ""
+
+
+def short_parts(label: str) -> tuple[str, str]:
+    """The last two of those. Each addition is cut by itself, so that a model's variants still differ."""
+    _, name, added = name_parts(label)
+    return _cut(name), " + ".join(map(_cut, added.split(" + ")))
+
+
 def short_name(label: str) -> str:
-    """A model's name without its owner, cut in the middle, as names tend to differ at their ends."""
-    name = label.rstrip("/").rpartition("/")[2] or label
+    return " ".join(filter(None, short_parts(label)))
+
+
+def _cut(name: str) -> str:
+    """In the middle, as names tend to differ at their ends."""
     half = _LONGEST_NAME // 2
     return name if len(name) <= _LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}"
 
