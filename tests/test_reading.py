@@ -148,6 +148,14 @@ def test_the_real_files_have_the_published_sizes(shared):
     assert sum(len(fact.links) for fact in read_open_entity(folder).facts) == 2669
 
 
+def test_solved_examples_come_from_the_chosen_domain(shared):
+    laptops = {
+        it.prompts[0] for it in read_semeval2014(shared / "data", domain="laptops", training=True).train
+    }
+    asked = read_semeval2014(shared / "data", domain="laptops", prompted=True, shots=1).facts
+    assert {fact.prompts[0].partition("\n")[0] for fact in asked} <= laptops
+
+
 def test_links_move_with_the_brackets():
     links = [Mention(12, 17, "Q38"), Mention(24, 28, "Q1"), Mention(24, 99, "Q2"), Mention(0, 4)]
     fact = labelled("", "Rome -LRB- (Italy -RRB- city", [Mention(0, 4)], [], links=links)

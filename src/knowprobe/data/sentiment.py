@@ -73,9 +73,13 @@ def read_semeval2014(
     def own(facts: list[Fact]) -> list[Fact]:
         return [fact for fact in facts if domain in ("both", fact.group)]
 
+    def asked(part: str) -> list[Fact]:
+        """Solved examples come from the chosen domain too."""
+        return own(read(part)) if part == "train" else read(part)
+
     classes, question = tuple(_POLARITIES.values()), 'Is the opinion of "{}" positive, negative or neutral?'
     if prompted:
-        whole = _prompted(read, "test", question, classes, shots, seed)
+        whole = _prompted(asked, "test", question, classes, shots, seed)
     else:
         whole = splits(read, "test", training, classes, has_dev=False)
     return replace(whole, facts=own(whole.facts), train=own(whole.train))
