@@ -17,6 +17,9 @@ inputs:
   tasks:
     description: The tasks to run, with commas between them
     default: ""
+  facts:
+    description: A file of your own facts. Those that the baseline has keep their options, so the file may grow
+    default: ""
   run-args:
     description: Further arguments of `knowprobe run`, one on each line, such as `--limit=500`
     default: ""
@@ -104,10 +107,13 @@ runs:
         CANDIDATE: ${{ steps.prepare.outputs.candidate }}
         MODEL: ${{ inputs.model }}
         TASKS: ${{ inputs.tasks }}
+        FACTS: ${{ inputs.facts }}
+        BASELINE: ${{ inputs.baseline }}
         RUN_ARGS: ${{ inputs.run-args }}
       run: |
         arguments=("--model=$MODEL" -o "$CANDIDATE")
         [[ -z $TASKS ]] || arguments+=("--tasks=$TASKS")
+        [[ -z $FACTS ]] || arguments+=("--facts=$FACTS" "--baseline=$BASELINE")
         while read -r line; do
           [[ -z $line ]] || arguments+=("$line")
         done <<< "$RUN_ARGS"

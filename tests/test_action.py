@@ -174,6 +174,13 @@ def test_inputs_stay_text(runner):
     assert calls[-4:] == [f"--config={odd}", "--", "baseline", odd]
 
 
+def test_facts_are_run_with_the_baseline_s_options(runner):
+    runner.stand_in("knowprobe")
+    runner.action({"baseline": "baseline", "model": "m", "candidate": "new", "facts": "-my $HOME facts.csv"})
+    expected = ["run", "--model=m", "-o", "new", "--facts=-my $HOME facts.csv", "--baseline=baseline", "gate"]
+    assert runner.calls("knowprobe")[:7] == expected
+
+
 def test_the_gate_alone_installs_its_own_checkout_and_just_enough(runner):
     python = runner.stand_in("python", '[[ $2 != venv ]] || { mkdir -p "$3/bin"; cp "$0" "$3/bin"; }')
     runner.action({"baseline": "baseline", "candidate": "same", "install": "true"}, python)
