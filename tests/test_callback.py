@@ -75,6 +75,16 @@ def test_a_probe_can_choose_the_best_checkpoint(tmp_path):
     assert trainer.state.best_metric == max(value for _, value in logger.of(KEY)[1:])
 
 
+def test_the_restored_best_model_is_not_taken_for_the_last_step(tmp_path):
+    settings = {"eval_strategy": "steps", "eval_steps": 2, "save_steps": 2, "load_best_model_at_end": True}
+    trainer = make_trainer(*make_tiny("bert"), tmp_path, metric_for_best_model="early", **settings)
+    trainer.compute_metrics = lambda _: {"early": -trainer.state.global_step}
+    trainer.add_callback(callback := knowprobe.ProbeCallback(trainer, "starter.facts", limit=4))
+    trainer.train()
+    trainer.evaluate()
+    assert [run.model.step for run in callback.results.runs] == [0, 2, 4]
+
+
 def test_a_mistake_shows_before_training_and_a_later_fault_does_not_end_it(tmp_path):
     trainer = make_trainer(*make_tiny("bert"), tmp_path, learning_rate=1e38)
     with pytest.raises(knowprobe.KnowprobeError, match="Did you mean"):

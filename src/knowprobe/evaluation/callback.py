@@ -10,7 +10,7 @@ from transformers import TrainerCallback
 
 from knowprobe.errors import KnowprobeError
 from knowprobe.evaluation.arguments import check_count
-from knowprobe.evaluation.choice import ModelChoice
+from knowprobe.evaluation.choice import ModelChoice, step_of
 from knowprobe.evaluation.evaluation import Evaluation
 from knowprobe.evaluation.team import Broken
 from knowprobe.knowledge.options import KnowledgeOptions
@@ -50,7 +50,9 @@ class ProbeCallback(TrainerCallback):  # type: ignore[misc]
         self._trainer, self._every, self._tokenizer, self._batch_size = trainer, every, tokenizer, batch_size
         self._output = output or Path(trainer.args.output_dir) / "knowprobe"
         self._knowledge = KnowledgeOptions.taken_from(arguments)
-        self._runs: dict[Path, Run] = {}
+        self._runs: dict[tuple[int, str], Run] = {}
+        """By step and weights. Saving a model changes its config, and with that its fingerprint."""
+        self._restored: int | None = None
         with same_random_state():
             self._evaluation = Evaluation(tasks, quiet=quiet, distributed=True, **arguments)
             self._evaluation.tasks  # noqa: B018 - a fault in the data shows before the training starts
@@ -61,7 +63,13 @@ class ProbeCallback(TrainerCallback):  # type: ignore[misc]
         return Sweep(tuple(self._runs.values()))
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._restored = None
         self._score()
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        # A later evaluation sees the best checkpoint's weights, though the trainer stays at its last step.
+        if args.load_best_model_at_end and state.best_model_checkpoint:
+            self._restored = step_of(Path(state.best_model_checkpoint))
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         due = self._every and state.global_step % self._every == 0
@@ -77,7 +85,7 @@ class ProbeCallback(TrainerCallback):  # type: ignore[misc]
         metrics |= self._score()
 
     def _score(self) -> dict[str, float]:
-        trainer, step = self._trainer, self._trainer.state.global_step
+        trainer, step = self._trainer, self._restored or self._trainer.state.global_step
         series = Path(trainer.args.output_dir).resolve().name
         choice = ModelChoice(
             trainer.model,
@@ -88,7 +96,9 @@ class ProbeCallback(TrainerCallback):  # type: ignore[misc]
         )
         try:
             with same_random_state():
-                run = self._evaluation.score(choice, self._output, below=True)
+                key = step, choice.identity
+                known = all(self._evaluation.team.gather(key in self._runs))
+                run = self._runs[key] if known else self._evaluation.score(choice, self._output, below=True)
         except KnowprobeError as error:
             # A mistake in the setup stops the training at once. Later, the training is worth more.
             if not self._runs or isinstance(error, Broken):
@@ -102,8 +112,8 @@ class ProbeCallback(TrainerCallback):  # type: ignore[misc]
             if task in run.asked
             for metric, score in result.metrics.items()
         }
-        if run.path not in self._runs:
-            self._runs[run.path], due = run, trainer.control.should_log
+        if not known:
+            self._runs[key], due = run, trainer.control.should_log
             trainer.log(dict(scores))
             trainer.control.should_log = due  # Logging clears it, and this step's loss would be left out.
         return scores
