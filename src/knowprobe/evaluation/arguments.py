@@ -6,7 +6,7 @@ from os import PathLike
 from pathlib import Path
 
 from knowprobe.catalog.lookup import split_names
-from knowprobe.errors import KnowprobeError
+from knowprobe.errors import KnowprobeError, unknown
 from knowprobe.results.record import Subset
 
 
@@ -16,9 +16,14 @@ def check_count(name: str, number: int | None) -> None:
 
 
 def subset_of(groups: str | Iterable[str] | None, limit: int | None) -> Subset:
-    """`--groups` and `--limit`. `Plan.tasks` checks the groups against the data."""
+    """`--groups` and `--limit`."""
     check_count("limit", limit)
     return Subset(limit=limit, groups=tuple(sorted(set(split_names(groups or ())))) or None)
+
+
+def check_groups(wanted: Iterable[str] | None, known: set[str], what: str = "group") -> None:
+    if stray := set(wanted or ()) - known:
+        raise unknown(what, min(stray), sorted(known))
 
 
 def run_folder(output: str | PathLike[str] | None, name: str, fingerprint: str) -> Path:

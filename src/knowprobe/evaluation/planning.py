@@ -12,6 +12,7 @@ from knowprobe.catalog.lookup import Choice, Names, choose
 from knowprobe.data.facts import Dataset
 from knowprobe.data.files import NoData
 from knowprobe.errors import KnowprobeError, Unavailable, unknown
+from knowprobe.evaluation.arguments import check_groups
 from knowprobe.evaluation.own import completed, with_baseline
 from knowprobe.evaluation.progress import Reporter
 from knowprobe.evaluation.protocol import Protocol, protocols
@@ -74,15 +75,13 @@ class Plan:
         """Each task that can be run, with the part of the subset that concerns it."""
         datasets = list(self._read(data_dir))
         groups = [{fact.group for fact in dataset.facts} for _, dataset in datasets]
-        for group in subset.groups or ():
-            if not any(group in own for own in groups):
-                raise unknown("group", group, sorted(set().union(*groups)))
+        check_groups(subset.groups, set().union(*groups))
         tasks, empty = [], {}
         for (protocol, dataset), own in zip(datasets, groups, strict=True):
             name = protocol.definition.name
             member = self.members.get(name) or Choice(protocol.definition)
-            if stray := own and set(member.groups or ()) - own:
-                raise unknown(f"group of {name} called", min(stray), sorted(own))
+            if own:
+                check_groups(member.groups, own, f"group of {name} called")
             wanted = subset.groups or member.groups
             chosen = wanted and tuple(sorted(own & set(wanted)))
             if own and chosen == ():

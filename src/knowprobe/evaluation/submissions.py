@@ -1,6 +1,5 @@
 """`knowprobe prompts` and `score`: a task's items for a system that runs elsewhere, and its results."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,11 +11,11 @@ from typing import Any
 import pyarrow as pa
 
 from knowprobe import __version__
-from knowprobe.catalog.lookup import split_names
 from knowprobe.data import predictions as files
 from knowprobe.data.facts import Dataset
 from knowprobe.data.predictions import Prediction
 from knowprobe.errors import KnowprobeError, unknown
+from knowprobe.evaluation.arguments import check_groups, run_folder, subset_of
 from knowprobe.evaluation.planning import Plan, data_folder, make_task
 from knowprobe.evaluation.progress import Reporter
 from knowprobe.evaluation.protocol import Protocol
@@ -103,9 +102,7 @@ def score(
     model = ModelRecord(
         name=name, fingerprint=digest(SUBMITTED, name), family=SUBMITTED, architecture="unknown", parameters=0
     )
-    slug = re.sub(r"[^\w.-]+", "_", name)[:100]
-    path = Path(output).expanduser() if output else Path("results") / f"{slug}-{model.fingerprint[:8]}"
-    with opened(path, model.fingerprint, overwrite) as folder:
+    with opened(run_folder(output, name, model.fingerprint), model.fingerprint, overwrite) as folder:
         if not overwrite:
             _refuse_loss(folder, sheet.task, rows)
         folder.describe(model, {"knowprobe": __version__})
@@ -178,12 +175,8 @@ def without_training(protocol: Protocol) -> Protocol:
 
 
 def _sheet(task: Task, groups: str | Iterable[str] | None, limit: int | None) -> _Sheet:
-    if limit is not None and limit < 1:
-        raise KnowprobeError(f"The limit is {limit}. Give a whole number from 1.")
-    wanted, known = set(split_names(groups or ())), {fact.group for fact in task.items.values()}
-    if wanted - known:
-        raise unknown("group", min(wanted - known), sorted(known))
-    subset = Subset(limit=limit, groups=tuple(sorted(wanted)) or None)
+    subset = subset_of(groups, limit)
+    check_groups(subset.groups, {fact.group for fact in task.items.values()})
     if not (items := task.select(subset)):
         raise KnowprobeError(f"Cannot use {task.name}: its data has no usable item.")
     return _Sheet(task, subset, _asked(task, items))
