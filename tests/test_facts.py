@@ -159,6 +159,42 @@ def test_a_critical_fact_fails_the_gate_alone():
     assert verdict.exit_code == 1 and "1 critical item" in verdict.text() and "thing" not in verdict.text()
 
 
+def test_a_fact_that_is_newly_critical_and_has_other_options_is_not_passed_over():
+    sizes = ["box,size,big,", "pin,size,small,"]
+    answer = lambda question: question["options"][0]  # noqa: E731
+    base = submit("base", answer, facts=write([*numbered(9), *sizes]))
+    write([*numbered(9), sizes[0] + "yes", sizes[1], "ant,size,a bit,"])
+    for name, baseline in (("drawn", None), ("kept", base)):
+        verdict = knowprobe.gate(base, submit(name, answer, facts="mine.csv", baseline=baseline))
+        assert ("1 critical item" in verdict.text()) == (not verdict.passed) == (baseline is None)
+
+
+def test_a_model_that_is_sure_of_two_true_objects_is_calibrated():
+    true = {"Canada": ["English", "French"], "Peru": ["Quechua", "Spanish"], "Italy": ["Italian"]}
+    rows = [f"{subject},language,{it}," for subject in true for it in true[subject]]
+
+    def answer(question):
+        (own,) = (true[it] for it in true if it in question["prompt"])
+        return [-np.log(len(own)) if it in own else -30.0 for it in question["options"]]
+
+    base = submit("base", answer, facts=write(rows))
+    assert base.task("custom.mine").metrics["ece"].value == pytest.approx(0, abs=1e-6)
+    after = submit("after", answer, facts=write(rows[:-1]), baseline=base)
+    assert knowprobe.compare(base, after).tasks["custom.mine"].metrics["ece"].change == pytest.approx(
+        0, abs=1e-6
+    )
+
+
+def test_a_mended_link_makes_a_new_item_that_the_gate_still_pairs():
+    def run(name, link):
+        rows = [f"{numbered(9)[0]},{link}", *numbered(9, start=1)]
+        return submit(name, knowing(), facts=write(rows, HEADER + ",sub_uri"))
+
+    a, b = run("a", "Q1"), run("b", "Q2")
+    assert len({it for each in (a, b) for it in each.rows("custom.mine")["item"].to_pylist()}) == 10
+    assert not knowprobe.gate(a, b).findings
+
+
 def test_marking_a_fact_updates_a_stored_run_and_negations_are_a_task(tiny_bert):
     rows = ["Peru,capital,Lima,,[X] has no capital [Y].", "Italy,capital,Rome,,", "Norway,capital,Oslo,,"]
     first = knowprobe.run(tiny_bert, facts=write(rows, HEADER + ",negated"), output="a", quiet=True)
@@ -238,6 +274,7 @@ def test_plain_templates(relation, template):
         ("critical", "maybe", "Write yes or no"),
         ("template", "[X] is", "needs \\[X\\]"),
         ("choices", "c/d", "among"),
+        ("prompt", "['a is [MASK].']", "a list should be written"),
     ],
 )
 def test_a_wrong_cell_is_refused_before_a_model_loads(tiny_bert, capsys, column, cell, message):

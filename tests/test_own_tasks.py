@@ -39,7 +39,9 @@ class Mine(evaluate.Metric):
 
     def _compute(self, predictions, references, within=0):
         near = [abs(a - b) <= within for a, b in zip(predictions, references)]
-        return {"near": sum(near) / len(near), "all": float(all(near))}
+        found = [a == 1 for a, b in zip(predictions, references) if b == 1]
+        more = {"recall": sum(found) / max(1, len(found)), "nan": float("nan")}
+        return {"near": sum(near) / len(near), "all": float(all(near)), **more}
 """
 
 
@@ -92,11 +94,41 @@ def test_each_kind_runs_and_verifies(tiny_bert, tiny_gpt, kind, item, fields):
 def test_values_in_yaml_and_in_the_data_stay_text():
     Path("a.csv").write_text("Q;A\n{{ 7 * 7 }} [MASK];007\n")
     Path("a.yaml").write_text(
-        "kind: ranking\ndata: a.csv\n"
+        "kind: ranking\ndata: a.csv\noptions:\n"
         'item: {prompt: "{{ q }}: [MASK]", answer: "{{ a }}", options: [no, 007, 1.50]}'
     )
     (question,) = knowprobe.prompts("a.yaml")
     assert (question["prompt"], question["options"]) == ("{{ 7 * 7 }} [MASK]: [MASK]", ("no", "007", "1.50"))
+
+
+@pytest.mark.parametrize(
+    ("answer", "label", "message"),
+    [
+        ("['no', 'yes'][label | int]", "1", None),
+        ("['no', 'yes'][label | int]", "1.0", None),
+        ("'yes' if label == '1' else 'no'", "1", None),
+        ("'yes' if label | int == 1 else 'no'", "1", None),
+        ("'yes' if label == 1 else 'no'", "1", "label is the text '1'"),
+        ("'yes' if label else 'no'", "FALSE", "counts as true"),
+        ("['no', 'yes'][label | int]", "B", "'B'"),
+        ("['no', 'yes'][label | int]", "-1", "hidden label"),
+    ],
+)
+def test_a_label_in_a_cell_gives_the_right_answer_or_a_refusal(answer, label, message):
+    Path("a.csv").write_text(f"q,label\nIs it,{label}")
+    item = {"prompt": "{{ q }}? [MASK]", "options": ["no", "yes"], "answer": f"{{{{ {answer} }}}}"}
+    task(item=item, data="a.csv")
+    if message:
+        with pytest.raises(KnowprobeError, match=f"item.answer: .*{message}.*row 2"):
+            submit(["yes"])
+    else:
+        assert submit(["yes"]).task("custom.mine").metrics["accuracy"].value == 1
+
+
+def test_a_repeated_row_keeps_its_critical_mark():
+    Path("a.csv").write_text("country,city,mark\nPeru,Lima,yes\nPeru,Lima,")
+    task(item=RANKING | {"critical": "{{ mark }}"}, data="a.csv")
+    assert submit(["Lima"]).rows("custom.mine")["critical"].to_pylist() == [True]
 
 
 def test_a_dataset_comes_through_datasets(cli, monkeypatch, tmp_path):
@@ -126,6 +158,18 @@ def test_metrics_from_evaluate(monkeypatch, tmp_path):
     assert result.main == "near"
     assert {name: it.value for name, it in result.metrics.items()} == {"near": 0.5, "accuracy": 0.25}
     assert knowprobe.verify(run, tasks="mine.yaml", trust_remote_code=True) == {"custom.mine": []}
+    Path("mine.py").write_text(METRIC.replace("<= within", "> within + 1"))
+    edited = submit(["Paris"] * 4, trust_remote_code=True).task("custom.mine")
+    assert edited.metrics["near"].value == 0.25 and edited.protocol != result.protocol
+    Path("mine.py").write_text(METRIC)
+    task(metrics=[{"name": "nan", "evaluate": "mine.py"}])
+    with pytest.raises(KnowprobeError, match="gave nan"):
+        submit(["Paris"] * 4, trust_remote_code=True)
+    Path("a.csv").write_text("n,near\n" + "".join(f"{n},{'yes' if n < 20 else 'no'}\n" for n in range(22)))
+    item = {"prompt": "{{ n }} [MASK]", "options": ["no", "yes"], "answer": "{{ near }}"}
+    task(item=item, data="a.csv", metrics=[{"name": "recall", "evaluate": "mine.py"}])
+    with pytest.raises(KnowprobeError, match="recall is not a mean over items"):
+        submit(["yes"] * 22, trust_remote_code=True)
     task(metrics=[{"name": "all", "evaluate": "mine.py"}])
     with pytest.raises(KnowprobeError, match="metrics: all is not a mean over items"):
         submit(["Paris"] * 4, trust_remote_code=True)
@@ -144,6 +188,8 @@ def test_metrics_from_evaluate(monkeypatch, tmp_path):
         ({"method": "frozen"}, "method: .*prompted or"),
         ({"metric": ["accuracy"]}, "Did you mean 'metrics'"),
         ({"metrics": ["acuracy"]}, "metrics: .*Did you mean 'accuracy'"),
+        ({"metrics": [{"name": "accuracy", "better": "lower"}]}, "metrics: .*takes no `better`"),
+        ({"metrics": [{"name": "scored", "evaluate": "knowprobe"}]}, "metrics: .*another name"),
         ({"options": {"scop": "reply"}}, "options: .*Did you mean 'scope'"),
         ({"options": {"scope": "all"}}, "options: .*scope=all"),
         ({"name": "lama.mine"}, "name: "),
@@ -178,6 +224,7 @@ def test_a_mistake_is_named_by_file_and_field_before_a_model_loads(tiny_bert, ca
         ("item:\n  prompt: {{ a }}", "line 2: .*put a template in quotes"),
         ("kind: !!python/name:os.getcwd", "line 1"),
         ("tasks: [a.yaml]", "lies within itself"),
+        ("tasks: [{task: bear.small, groups: [P36]}, {task: bear.small, groups: [P19]}]", "twice"),
         ("tasks: [startr]", "tasks.0: .*Did you mean 'starter'"),
         ("tasks: [{task: bear, options: {templat: 0}}]", "tasks.0.options: .*Did you mean 'template'"),
     ],

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from knowprobe.data.tables import listed, read_rows
+from knowprobe.data.tables import Encoding, listed, read_rows
 from knowprobe.errors import KnowprobeError
 
 COLUMNS = {"subject": ("sub_label",), "object": (), "critical": ()}
@@ -79,9 +79,21 @@ def test_a_workbook_s_cells_read_as_shown_or_are_refused(tmp_path):
 
 def test_an_encoding_is_named_and_never_guessed(tmp_path):
     (tmp_path / "a.csv").write_bytes(TEXT.encode("cp1252"))
-    with pytest.raises(KnowprobeError, match=r"a.csv, row 2: this is not UTF-8.*encoding=cp1252"):
+    with pytest.raises(KnowprobeError, match=r"a.csv, row 2: this is not UTF-8.*CSV UTF-8\)\.$"):
         read(tmp_path / "a.csv")
-    assert read(tmp_path / "a.csv", encoding="cp1252") == ROWS
+    with pytest.raises(KnowprobeError, match="as in --codec=cp1252"):
+        read(tmp_path / "a.csv", encoding=Encoding(option="--codec"))
+    assert read(tmp_path / "a.csv", encoding=Encoding("cp1252")) == ROWS
+    (tmp_path / "a.csv").write_bytes(TEXT.encode("utf-8-sig"))
+    assert read(tmp_path / "a.csv", encoding=Encoding("cp1252")) == ROWS
+
+
+def test_what_a_format_adds_to_a_value_is_no_part_of_it(tmp_path):
+    pq.write_table(pa.table({"subject": ["a"], "object": pa.array([0.1], pa.float32())}), tmp_path / "a.pq")
+    assert read(tmp_path / "a.pq") == [("a", "0.1")]
+    assert read(workbook(tmp_path / "a.xlsx", [["subject", "object"], ["a_x000D_\nb", "c"]])) == [
+        ("a\nb", "c")
+    ]
 
 
 @pytest.mark.parametrize(
@@ -102,6 +114,7 @@ def test_an_encoding_is_named_and_never_guessed(tmp_path):
         pytest.param("a.jsonl", '{"a":' * 10_000, "row 1: not valid JSON", id="deep"),
         ("a.jsonl", '{"subject": "a", "object": {"b": 1}}', "row 1: object: it should be one text"),
         ("a.jsonl", '{"subject": "a", "object": "\\ud800"}', "U\\+D800"),
+        ("a.jsonl", '{"subject": "a", "object": NaN}', "row 1: it has no object"),
         ("a.xlsx", "subject,object", "not a workbook"),
         ("a.parquet", "subject,object", "not a sound Parquet"),
         ("a.xls", "", "should end in"),

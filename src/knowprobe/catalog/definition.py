@@ -66,6 +66,11 @@ class Definition(BaseModel):
         return tuple(metric for metric in self.metrics if metric.evaluate)
 
     @property
+    def beside(self) -> Path:
+        """Where its metrics' scripts lie."""
+        return self.origin.parent if self.origin else self.folder
+
+    @property
     def family(self) -> str:
         return self.name.partition(".")[0]
 

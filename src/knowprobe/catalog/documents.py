@@ -60,7 +60,7 @@ def read_document(file: Path) -> dict[str, Any]:
 
 def validated(file: Path, schema: type[Schema], document: dict[str, Any]) -> Schema:
     try:
-        return schema.model_validate(document)
+        return schema.model_validate({key: it for key, it in document.items() if it is not None})
     except ValidationError as error:
         for fault in error.errors():
             if fault["type"] == "extra_forbidden":

@@ -66,8 +66,11 @@ def choose(
             raise KnowprobeError(f"{other} and {origin} are both the task {name}. Rename one.")
         if choice.named or (first.in_suite and not choice.in_suite):
             found[name] = choice
-        elif choice.in_suite and first.in_suite and choice.options != first.options:
-            raise KnowprobeError(f"The suites have {name} twice, with different options. Run them apart.")
+        elif choice.in_suite and first.in_suite and replace(choice, definition=first.definition) != first:
+            raise KnowprobeError(
+                f"The suites have {name} twice, with other options, groups or limits. "
+                "List it once, or run them apart."
+            )
     if not found:
         raise KnowprobeError("No task was named. `knowprobe tasks` lists them.")
     return list(found.values())

@@ -1,6 +1,5 @@
 """A user's own facts, from a table."""
 
-import json
 import re
 import unicodedata
 from bisect import bisect_left
@@ -14,7 +13,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from knowprobe.data.facts import Dataset, Fact, prompt_from
-from knowprobe.data.tables import fault, listed, read_rows
+from knowprobe.data.tables import Encoding, fault, listed, read_rows
 from knowprobe.errors import KnowprobeError
 from knowprobe.hashing import digest
 from knowprobe.requests import BLANK
@@ -38,12 +37,20 @@ _NEEDED = (("subject", "relation", "object"), ("prompt", "object"))
 _LISTS = ("object", "prompt", "negated", "aliases", "choices")
 _YES, _NO = ("yes", "y", "true", "1", "x"), ("no", "n", "false", "0", "")
 _BLANKS = re.compile(r"\[MASK\]|\[Y\]|_{3,}", re.IGNORECASE)
+_LIST = re.compile(r"""\[\s*["'].*["']\s*\]""", re.DOTALL)
 _PREPOSITIONS = ("as", "at", "by", "for", "from", "in", "into", "of", "on", "to", "with")
 
 # Facts share their true objects if they have the same relation, and the same subject or prompt of their own.
 Question = tuple[str, str]
 # For a fact's key, the ids of the options that it had in an earlier run.
 Earlier = Callable[[], Mapping[str, Sequence[int]]]
+
+
+@dataclass(frozen=True, slots=True)
+class _OwnFact(Fact):
+    def content(self) -> tuple[object, ...]:
+        """Users mend their links, and rows that were scored with the old ones must not be reused."""
+        return (self.entity, self.answer_entity) if self.entity or self.answer_entity else ()
 
 
 def read_facts(
@@ -121,11 +128,22 @@ def is_marked(cell: str) -> bool:
     return cell.casefold() in _YES
 
 
-def plain_template(relation: str) -> str:
-    """`capital`, `located_in` and `worksFor` each make a sentence."""
+def settable(encoding: str) -> Encoding:
+    return Encoding(encoding, "--set encoding")
+
+
+@lru_cache(maxsize=4096)
+def in_words(relation: str) -> str:
+    """`AtLocation`, `at_location` and `/r/AtLocation` are "at location". `CEO` stays as it is."""
     name = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", relation.rpartition("/")[2] or relation)
     words = [it.lower() if it.istitle() and it.isalpha() else it for it in re.findall(r"[^\s_\[\]]+", name)]
-    phrase = " ".join(words)
+    return " ".join(words)
+
+
+def plain_template(relation: str) -> str:
+    """`capital`, `located_in` and `worksFor` each make a sentence."""
+    phrase = in_words(relation)
+    words = phrase.split()
     if re.match(r"(is|was|are|can|[a-z]+(?<![sui])(?<!ie)(?<!ic)s)\b", phrase):
         return f"[X] {phrase} [Y]."
     if words and words[-1] in _PREPOSITIONS:
@@ -173,7 +191,7 @@ class _Pool:
 
 
 def _rows(file: Path, encoding: str) -> Iterator[tuple[int, dict[str, str]]]:
-    return read_rows(file, COLUMNS, _NEEDED, lists=_LISTS, encoding=encoding)
+    return read_rows(file, COLUMNS, _NEEDED, lists=_LISTS, encoding=settable(encoding))
 
 
 def _statements(file: Path, encoding: str) -> tuple[list[Question], list[Fact], dict[str, str]]:
@@ -237,7 +255,7 @@ def _fact(row: Mapping[str, str], group: str) -> Fact:
         prompt = _prompt(" ".join(_texts(row["prompt"])), subject)
     else:
         prompt = prompt_from(_template(row["template"]), subject)
-    return Fact(
+    return _OwnFact(
         group,
         subject,
         names[0],
@@ -252,9 +270,8 @@ def _fact(row: Mapping[str, str], group: str) -> Fact:
 
 
 def _texts(cell: str) -> list[str]:
-    """One text, unless JSON has a list in its place."""
-    texts = json.loads(cell) if cell.startswith('["') and cell.endswith('"]') else [cell]
-    return [_spaced(str(text)) for text in texts if text] or [cell]
+    """One text, unless a list of quoted texts stands in its place."""
+    return [_spaced(text) for text in (_LIST.fullmatch(cell) and listed(cell)) or [cell]]
 
 
 @lru_cache(maxsize=1024)

@@ -4,8 +4,9 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from jinja2 import StrictUndefined, TemplateSyntaxError, Undefined, meta
+from jinja2 import StrictUndefined, TemplateSyntaxError, Undefined, meta, nodes
 from jinja2.exceptions import SecurityError
+from jinja2.filters import do_int
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
@@ -31,8 +32,43 @@ def _printed(value: Any) -> str:
     return str(value) if isinstance(value, Undefined) else plain(value)
 
 
+def _whole(value: Any, default: int | None = None) -> int:
+    if default is not None:
+        return do_int(value, default)
+    return int(value.removesuffix(".0") if isinstance(value, str) else value)
+
+
 _ENVIRONMENT = _Sandbox(undefined=StrictUndefined, finalize=_printed)
 _ENVIRONMENT.globals.clear()
+# Jinja's own makes 0 of what is no number, and so the first option of a label that is B or empty.
+_ENVIRONMENT.filters |= {"int": _whole}
+
+
+def _column(node: nodes.Node) -> str | None:
+    return node.name if isinstance(node, nodes.Name) else None
+
+
+def _taken_for_numbers(tree: nodes.Template) -> set[str]:
+    """The columns that are compared with a number or a truth value, which no text equals."""
+    sides = ([it.expr, *(operand.expr for operand in it.ops)] for it in tree.find_all(nodes.Compare))
+    return {
+        name
+        for each in sides
+        if any(isinstance(it, nodes.Const) and isinstance(it.value, int | float) for it in each)
+        for name in map(_column, each)
+        if name
+    }
+
+
+def _conditions(tree: nodes.Template) -> set[str]:
+    tests = [it.test for it in tree.find_all(nodes.If)] + [it.test for it in tree.find_all(nodes.CondExpr)]
+    return {name for it in tests if (name := _column(it.node if isinstance(it, nodes.Not) else it))}
+
+
+def _places(tree: nodes.Template) -> set[str]:
+    """The columns that pick from a list."""
+    picks = (it.arg for it in tree.find_all(nodes.Getitem))
+    return {name for it in picks if (name := _column(it.node or it if isinstance(it, nodes.Filter) else it))}
 
 
 class Template:
@@ -43,15 +79,20 @@ class Template:
         source = source.replace("[MASK]", BLANK).strip()
         self._expression: Callable[..., Any] | None = None
         try:
-            self.columns = meta.find_undeclared_variables(_ENVIRONMENT.parse(source))
+            tree = _ENVIRONMENT.parse(source)
+            self._numbers, self._conditions = _taken_for_numbers(tree), _conditions(tree)
+            self._places = _places(tree)
+            self.columns = meta.find_undeclared_variables(tree)
             self._template = _ENVIRONMENT.from_string(source)
             if alone := re.fullmatch(r"\{\{-?((?:(?!\}\}).)*?)-?\}\}", source, re.DOTALL):
                 self._expression = _ENVIRONMENT.compile_expression(alone[1], undefined_to_none=False)
         except (TemplateSyntaxError, RecursionError, SyntaxError) as error:
-            raise KnowprobeError(f"{field}: not a Jinja template ({error}).") from error
+            cause = str(error).partition("\n")[0].rstrip(".")
+            raise KnowprobeError(f"{field}: not a Jinja template ({cause}).") from error
 
     def __call__(self, row: Mapping[str, Any]) -> Any:
         try:
+            self._check(row)
             if self._expression:
                 value = self._expression(**row)
                 return str(value) if isinstance(value, Undefined) else value
@@ -63,3 +104,16 @@ class Template:
             return "".join(parts)
         except Exception as error:  # An expression may raise whatever Python does.
             raise ValueError(f"{self.field}: {str(error).rstrip('.')}") from error
+
+    def _check(self, row: Mapping[str, Any]) -> None:
+        """Refuse the cells that Jinja would turn into a wrong answer without a word."""
+        for name in self.columns:
+            text = row[name] if isinstance(row[name], str) else None
+            if text is not None and name in self._numbers:
+                raise ValueError(f"{name} is the text '{text[:40]}'. Compare it with a text, or add | int")
+            if text and name in self._conditions and text.casefold() in ("0", "0.0", "false", "no"):
+                raise ValueError(
+                    f"{name} is the text '{text}', which counts as true. Write {name} != '{text}'"
+                )
+            if name in self._places and row[name] in (-1, "-1"):
+                raise ValueError(f"{name} is -1, which marks a hidden label. Use a split that has its labels")

@@ -22,11 +22,26 @@ MOST_ROWS = 10_000_000
 # How far down a header may stand, below titles and notes.
 _HEADER_WITHIN = 50
 _SEPARATORS = ",;\t|"
+_MARKS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 _UNSEEN = "\ufeff\u200b"
 _NOT_TEXT = re.compile("[\0\ud800-\udfff\ufdd0]")
-_decode = json.JSONDecoder(parse_float=str, parse_constant=str).decode
+# Python writes a missing value as a bare NaN.
+_decode = json.JSONDecoder(parse_float=str, parse_constant=lambda it: None if it == "NaN" else it).decode
 
 Records = Iterator[tuple[int, dict[str, Any]]]
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """Of a text file without a byte-order mark."""
+
+    name: str = ""
+    """Empty for UTF-8."""
+    option: str = ""
+    """How the user can name another, if there is a way."""
+
+
+_UTF_8 = Encoding()
 
 
 def read_rows(
@@ -35,7 +50,7 @@ def read_rows(
     needed: Sequence[Sequence[str]] | None = None,
     *,
     lists: Collection[str] = (),
-    encoding: str | None = None,
+    encoding: Encoding = _UTF_8,
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """Each row that is not blank, with its number as an editor shows it, and a text for every column.
 
@@ -66,7 +81,7 @@ def read_records(
     columns: Mapping[str, Sequence[str]],
     needed: Sequence[Sequence[str]],
     *,
-    encoding: str | None = None,
+    encoding: Encoding = _UTF_8,
 ) -> Records:
     """The same with only the columns that the file has, and with the lists and objects of JSON or Parquet."""
     header, suffix, count = _Header(file, columns, needed), file.suffix.casefold(), 0
@@ -212,12 +227,12 @@ class _Header:
         return len(self.places(cells))
 
 
-def _lines(file: Path, encoding: str | None) -> Iterator[str]:
-    if not encoding:
-        with file.open("rb") as start:
-            marked = start.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        encoding = "utf-16" if marked else "utf-8-sig"
-    remedy = "Save it as UTF-8 (in Excel, CSV UTF-8), or name its encoding, as in --set encoding=cp1252."
+def _lines(file: Path, given: Encoding) -> Iterator[str]:
+    with file.open("rb") as raw:
+        start = raw.read(3)
+    encoding = next((name for mark, name in _MARKS.items() if start.startswith(mark)), given.name or "utf-8")
+    naming = f", or name its encoding, as in {given.option}=cp1252" if given.option else ""
+    remedy = f"Save it as UTF-8 (in Excel, CSV UTF-8){naming}."
     number = 0
     try:
         with file.open(encoding=encoding, errors="surrogateescape", newline="") as stream:
@@ -237,7 +252,7 @@ def _lines(file: Path, encoding: str | None) -> Iterator[str]:
         raise KnowprobeError(f"There is no encoding '{encoding}'. Try cp1252 or utf-16.") from error
 
 
-def _separated(header: _Header, encoding: str | None) -> Records:
+def _separated(header: _Header, encoding: Encoding) -> Records:
     """The separator is the one that makes a header of one of the first lines."""
     lines = _lines(header.file, encoding)
     top = list(islice(lines, _HEADER_WITHIN))
@@ -284,7 +299,7 @@ def _workbook(header: _Header) -> Records:
                 yield number, record
 
 
-def _json(header: _Header, encoding: str | None) -> Records:
+def _json(header: _Header, encoding: Encoding) -> Records:
     known: dict[tuple[str, ...], dict[str, str]] = {}
     form = 'Each line should be one JSON object, such as {"a": "b"}.'
     for number, line in enumerate(_lines(header.file, encoding), start=1):
@@ -308,11 +323,18 @@ def _parquet(header: _Header) -> Records:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
+    def as_written(batch: Any) -> Any:
+        """A 32-bit 0.1 would become 0.100000001490116."""
+        columns = [
+            it.cast(pa.string()).cast(pa.float64()) if it.type == pa.float32() else it for it in batch.columns
+        ]
+        return pa.record_batch(columns, names=batch.schema.names)
+
     try:
         with header.file.open("rb") as stream, pq.ParquetFile(stream) as parquet:
             names = parquet.schema_arrow.names
             own = {name: names[place] for name, place in header.checked(1, names).items()}
-            batches = parquet.iter_batches(4096, columns=list(dict.fromkeys(own.values())))
+            batches = map(as_written, parquet.iter_batches(4096, columns=list(dict.fromkeys(own.values()))))
             for number, row in enumerate((row for it in batches for row in it.to_pylist()), start=1):
                 if any(value not in (None, "") for value in row.values()):
                     yield number, {name: row[key] for name, key in own.items()}

@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
-from knowprobe.data.custom import MOST_OPTIONS, is_marked, others_true
+from knowprobe.data.custom import MOST_OPTIONS, is_marked, others_true, settable
 from knowprobe.data.facts import Dataset, Fact
 from knowprobe.data.files import NoData
 from knowprobe.data.questions import Reading
@@ -149,7 +149,7 @@ def _records(recipe: Recipe, split: str, encoding: str) -> Records:
     if not data.hub:
         try:
             yield from read_records(
-                recipe.file.parent / split, dict.fromkeys(columns, ()), [columns], encoding=encoding
+                recipe.file.parent / split, dict.fromkeys(columns, ()), [columns], encoding=settable(encoding)
             )
         except KnowprobeError as error:
             raise KnowprobeError(f"{recipe.file}: data: {error}") from error

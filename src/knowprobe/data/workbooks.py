@@ -67,7 +67,7 @@ def _shown(cell: Any) -> str:
     if cell.data_type == "e":
         return Unreadable(f"the cell shows the error {value}. Mend its formula.")
     if type(value) not in (int, float) or cell.number_format.casefold() in ("general", "@"):
-        return plain(value)
+        return plain(value).replace("_x000D_", "\r")  # openpyxl leaves Excel's escape in.
     if not (digits := _DIGITS.fullmatch(cell.number_format)):
         return Unreadable(f"{plain(value)} is shown in the format {cell.number_format}. Enter it as text.")
     grouped, whole, decimals, percent = digits.groups("")

@@ -41,6 +41,11 @@ def completed(definition: Definition, *, trusted: bool = False) -> Definition:
         if not metric.evaluate and metric.name not in own:
             advice = f"{unknown(f'{definition.kind} metric', metric.name, own)} Or name one under `evaluate`."
             raise mistake(file, "metrics", advice)
+        if not metric.evaluate and (unused := metric.model_fields_set - {"name"}):
+            advice = f"{metric.name} is the kind's own, and takes no `{min(unused)}`. Leave that out."
+            raise mistake(file, "metrics", advice)
+        if metric.name == "scored":
+            raise mistake(file, "metrics", "`scored` is each group's number of items. Choose another name.")
         if metric.evaluate not in (None, OWN) and not trusted:
             advice = f"{metric.evaluate} is Python code. If you trust it, add --trust-remote-code."
             raise mistake(file, "metrics", advice)

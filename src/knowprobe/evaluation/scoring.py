@@ -14,22 +14,27 @@ _TRIED = 12
 
 def add_scores(definition: Definition, dataset: Dataset, scored: Sequence[tuple[Fact, Row]]) -> None:
     for scorer in definition.scorers if scored else ():
-        as_text = scorer.takes_text(definition.folder)
+        as_text = scorer.takes_text(definition.beside)
         cases = [_case(fact, row["prediction"] or "", dataset, as_text) for fact, row in scored]
-        for (_, row), value in zip(scored, scorer.values(definition.folder, cases), strict=True):
+        for (_, row), value in zip(scored, scorer.values(definition.beside, cases), strict=True):
             row[scorer.column] = value
 
 
 def check_scorers(definition: Definition, dataset: Dataset) -> None:
     """Try each on some items, with answers that are right, cut short and another item's."""
-    facts = [fact for fact in dataset.facts[:_TRIED] if fact.answer]
+    if not definition.scorers:
+        return
+    # Data is often sorted by label, and on one label alone recall looks like a mean.
+    answered = [fact for fact in dataset.facts if fact.answer]
+    varied = list({(fact.answer, fact.gold): fact for fact in answered}.values())[:_TRIED]
+    facts = [*varied, *answered[:: max(1, len(answered) // _TRIED)]][:_TRIED]
     golds = [_golds(fact)[0] for fact in facts]
     guesses = [(it, it[: len(it) * 2 // 3], golds[place - 1])[place % 3] for place, it in enumerate(golds)]
     for scorer in definition.scorers if facts else ():
         try:
-            as_text = scorer.takes_text(definition.folder)
+            as_text = scorer.takes_text(definition.beside)
             cases = [_case(*pair, dataset, as_text) for pair in zip(facts, guesses, strict=True)]
-            scorer.check(definition.folder, cases)
+            scorer.check(definition.beside, cases)
         except KnowprobeError as error:
             raise mistake(definition.origin, "metrics", error) from error
 

@@ -36,15 +36,16 @@ class Task:
         options = lru_cache(1024)(digest)  # A relation's facts share theirs.
         examples = {id(it): it for fact in dataset.facts for option in fact.support for it in option}
         solved = {key: _example(it) for key, it in examples.items()}  # Episodes share theirs.
-        items = {
-            digest(
+        items: dict[str, Fact] = {}
+        for fact in dataset.facts:
+            key = digest(
                 *(fact.group, fact.subject, fact.answer, protocol.kind.prompts(fact), fact.prompts[0]),
                 *(options(fact.options), fact.gold, fact.also_true, fact.copy),
                 *_annotations(fact),
                 *([solved[id(it)] for it in option] for option in fact.support),
-            ): fact
-            for fact in dataset.facts
-        }
+            )
+            if not (key in items and items[key].critical):  # A repetition does not take the mark away.
+                items[key] = fact
         return cls(protocol, dataset, items)
 
     @property
@@ -74,7 +75,7 @@ class Task:
         return digest(
             *(definition.kind, self.protocol.kind.version, options, definition.filter, words),
             *(rest if any(rest) else ()),
-            *(scorer.model_dump() for scorer in definition.scorers),
+            *((scorer.model_dump(), scorer.code(definition.beside)) for scorer in definition.scorers),
         )
 
     @cached_property

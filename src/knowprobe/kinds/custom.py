@@ -40,6 +40,10 @@ class Facts(Ranking):
         for place, answer in enumerate(answers if fact.also_true else ()):
             hit = next((it for it in true if it in (answer.best, *answer.spellings)), fact.gold)
             (rows[place],) = super().rows(replace(fact, gold=hit), [answer])
+            if confidence := rows[place]["confidence"]:
+                # True objects divide the probability, so that each of two may be certain at a half.
+                sharing = len(set(true) - {*answer.unknown, *answer.spellings} | {hit})
+                rows[place]["confidence"] = min(1.0, confidence * sharing)
             if self.per_character and answer.best_per_character in true:
                 rows[place]["correct_per_character"] = True
             elif self.per_character:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
-from math import isclose
+from math import isclose, isfinite
 from pathlib import Path
 from statistics import fmean
 from typing import Annotated, Any, Literal
@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from knowprobe.errors import KnowprobeError, unknown
+from knowprobe.hashing import digest
 from knowprobe.metrics.metric import Metric
 
 OWN = "knowprobe"
@@ -50,6 +51,12 @@ class Scorer(BaseModel):
     def metric(self) -> Metric:
         return Metric((self.column,), better=self.better, share=self.share)
 
+    def code(self, folder: Path) -> str | None:
+        """The hash of its script, if that lies in the folder."""
+        path = folder / str(self.evaluate)
+        script = path / f"{path.name}.py" if path.is_dir() else path
+        return digest(script.read_bytes().replace(b"\r\n", b"\n").hex()) if script.is_file() else None
+
     def takes_text(self, folder: Path) -> bool:
         return "string" in str(_features(self._module(folder))["predictions"])
 
@@ -70,17 +77,18 @@ class Scorer(BaseModel):
         whole, each = self._compute(module, [it for it, _ in cases], references), self.values(folder, cases)
         if not isclose(whole, fmean(each), abs_tol=1e-6):
             raise KnowprobeError(
-                f"{self.name} is not a mean over items ({whole:.4g} on some, where their mean is "
-                f"{fmean(each):.4g}), so it has no interval or paired test. Use one that is."
+                f"{self.name} is not a mean over items: {len(cases)} trial items score {whole:.4g} together, "
+                f"but {fmean(each):.4g} on average. Intervals and paired tests need a score for each item. "
+                "Choose such a metric, or one of the kind's own, which a run without `metrics` reports."
             )
         if self.share and not all(0 <= value <= 1 + 1e-6 for value in each):
             raise KnowprobeError(f"{self.name} does not lie between 0 and 1. Give it `share: false`.")
 
     def _module(self, folder: Path) -> Any:
         if self.evaluate == OWN:
-            return _loaded(str(Path(__file__).with_name("evaluate_module.py")), self.config)
+            return _loaded(str(Path(__file__).with_name("evaluate_module.py")), self.config, None)
         beside = folder / str(self.evaluate)
-        return _loaded(str(beside) if beside.exists() else self.evaluate, self.config)
+        return _loaded(str(beside) if beside.exists() else self.evaluate, self.config, self.code(folder))
 
     def _compute(self, module: Any, predictions: list[Any], references: list[Any]) -> float:
         try:
@@ -89,11 +97,16 @@ class Scorer(BaseModel):
             raise KnowprobeError(f"The metric {self.name} failed: {error!r}.") from error
         if (output := self.output or self.name) not in found:
             raise unknown(f"output of {self.evaluate} called", output, found)
-        return fmean(found[output]) if isinstance(found[output], list) else float(found[output])
+        with suppress(TypeError, ValueError):
+            value = fmean(found[output]) if isinstance(found[output], list) else float(found[output])
+            if isfinite(value):
+                return value
+        raise KnowprobeError(f"The metric {self.name} gave {found[output]!r:.60}. It has to give a number.")
 
 
 @lru_cache(maxsize=16)
-def _loaded(path: str, config: str | None) -> Any:
+def _loaded(path: str, config: str | None, code: str | None) -> Any:
+    """`code` has a script loaded again once it is edited."""
     import evaluate
 
     try:

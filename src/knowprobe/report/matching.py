@@ -123,6 +123,10 @@ class Match:
             for rows in (self.rows_a, self.rows_b)
             if "critical" in rows.column_names
         ]
+        if all({"fact", "critical"} <= set(rows.column_names) for rows in (self.rows_a, self.rows_b)):
+            # With other options, a user's fact is another item.
+            facts = as_numbers(self.rows_b["fact"].filter(self.rows_b["critical"]))
+            marked.append(self._row_items[0][np.isin(as_numbers(self.rows_a["fact"]), facts)])
         return np.unique(np.concatenate([np.zeros(0, np.uint64), *marked]))
 
     def label(self, group: str) -> str:
@@ -137,7 +141,7 @@ class Match:
         notes += [f"{name_b}: {note}" for note in of_b if note not in of_a]
         if self.changes:
             notes.append(
-                f"{len(self.changes):,} facts have lost an option or gained a true one; "
+                f"{len(self.changes):,} facts have fewer options, other true ones or other links; "
                 f"{name_a} is judged on the options that remain"
             )
         if a.precision != b.precision:

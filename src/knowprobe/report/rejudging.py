@@ -70,10 +70,15 @@ def _correct(row: dict[str, Any], heir: dict[str, Any]) -> bool:
 
 
 def _confidence(row: dict[str, Any], heir: dict[str, Any]) -> float:
-    """The best remaining option's share. A tie that the stored one took for spellings counts as one."""
+    """The best remaining option's share, times the number of true ones.
+
+    A tie that the stored confidence took for spellings counts as one.
+    """
+    unknown = {row["options"][place] for place in row["unknown"]}
+    before, now = (max(1, len({it["options"][at] for at in it["true"]} - unknown)) for it in (row, heir))
     scores = np.delete(np.array(row["scores"]), row["unknown"])
     odds = np.exp(scores - scores.max())
-    merged = row["confidence"] > 1 / odds.sum() + 1e-4
+    merged = row["confidence"] > before / odds.sum() + 1e-4
     scores = scores[
         np.isin(
             np.delete(np.array(row["options"], np.uint64), row["unknown"]),
@@ -83,4 +88,4 @@ def _confidence(row: dict[str, Any], heir: dict[str, Any]) -> float:
     if not len(scores):
         return 0.0
     odds = np.exp(scores - scores.max())
-    return float(1 / (1 + odds[odds < 1].sum() if merged else odds.sum()))
+    return min(1.0, float(now / (1 + odds[odds < 1].sum() if merged else odds.sum())))
