@@ -41,14 +41,13 @@ def written(file, text):
 )
 def test_a_name_gives_its_one_entity_or_none(name, title):
     entities = Entities.of({title: row for row, title in enumerate(TITLES)}, {})
-    assert entities.named(["Cased", name])[1] == (((TITLES.index(title), 1.0),) if title else ())
+    assert entities.named([name], cased=True)[0] == (((TITLES.index(title), 1.0),) if title else ())
 
 
 def test_a_text_without_capitals_still_names_entities():
     entities = Entities.of({"Paris": 7, "It": 3}, {"Q90": 7, "Q1": 9})
-    assert entities.named(["it", "paris"]) == [(), ((7, 1.0),)]
+    assert entities.named(["it", "paris", "Rome"]) == [(), ((7, 1.0),), ()]
     assert (list(entities.rows), entities.with_id("Q1"), entities.with_id("Q2")) == ([3, 7, 9], 9, None)
-    assert entities.has_ids and not Entities.of({"Paris": 0}, {}).has_ids
 
 
 @given(st.lists(st.tuples(st.text(max_size=2), st.integers(0, 99))), st.lists(st.text(max_size=2)))

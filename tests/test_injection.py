@@ -64,6 +64,26 @@ def test_injected_text_is_read_as_if_it_had_been_written(architecture, triples):
     assert model.informer.reach(FACT) == (1, 1, True)
 
 
+@pytest.mark.parametrize("method", ["text", "k-bert"])
+@pytest.mark.parametrize(
+    ("fact", "holds"),
+    [
+        (Fact("all", "Peru", "B", ("Where is Peru?\nA. Oslo\nB. Lima\nAnswer:",), options=("A", "B")), True),
+        (Fact("all", "Peru", "A", ("Where is Peru?\nA. Oslo\nB. Lima\nAnswer:",), options=("A", "B")), False),
+        (Fact("all", "Bank of Oslo", "Oslo", ("Bank of Oslo is in",)), False),
+        (Fact("all", "", "P36", ("Peru has Lima",), mentions=(Mention(0, 4), Mention(9, 13))), True),
+        (Fact("all", "", "P47", ("Peru has Oslo",), mentions=(Mention(0, 4), Mention(9, 13))), False),
+    ],
+)
+def test_the_answer_is_told_by_the_knowledge_and_not_by_a_letter_or_the_subject(
+    fact, holds, method, tmp_path
+):
+    (tmp_path / "a.spo").write_text("Peru\thas a capital\tLima\nBank of Oslo\tis\told\n")
+    informer = injected("bert", method, tmp_path / "a.spo").informer
+    informer.passage(fact, 128)
+    assert informer.reach(fact)[1:] == (1, holds)
+
+
 def test_a_sentence_is_scored_without_the_text_that_was_added(triples):
     model = injected("gpt2", "text:1", triples)
     context, sentence = ids_of(model, "Peru capital Lima."), ids_of(model, " The capital of Peru is Rome.")
@@ -82,7 +102,10 @@ def test_added_text_never_pushes_a_prompt_out_of_the_context(tmp_path):
     assert model.informer.reach(FACT) == (1, 1, False)
 
 
-@pytest.mark.parametrize(("architecture", "offset"), [("bert", 0), ("roberta", 1), ("electra", 0)])
+@pytest.mark.parametrize(
+    ("architecture", "offset"),
+    [("bert", 0), ("roberta", 1), ("electra", 0), ("distilbert", 0), ("albert", 0)],
+)
 def test_k_bert_is_the_sentence_tree_of_the_paper(architecture, offset, triples):
     model = injected(architecture, "k-bert", triples)
     tokenizer = model.tokenizer
@@ -110,8 +133,8 @@ def test_k_bert_is_the_sentence_tree_of_the_paper(architecture, offset, triples)
     assert found == pytest.approx(logits.log_softmax(0)[gold].item(), abs=1e-4)
 
 
-@pytest.mark.parametrize("architecture", ["gpt2", "t5"])
-def test_k_bert_is_refused_where_a_word_cannot_see_its_branch(architecture, triples):
+@pytest.mark.parametrize("architecture", ["gpt2", "t5", "deberta-v2", "modernbert"])
+def test_k_bert_is_refused_where_attention_or_positions_would_go_wrong(architecture, triples):
     with pytest.raises(KnowprobeError, match=r"needs a masked model.*--inject text"):
         injected(architecture, "k-bert", triples)
 

@@ -277,6 +277,17 @@ def test_no_archive_writes_outside_its_folder(tmp_path, monkeypatch, name):
     assert not list(tmp_path.rglob("outside"))
 
 
+@pytest.mark.parametrize("packing", ["gz", "xz", "bz2"])
+def test_an_archive_that_is_damaged_within_is_refused(ernie, tmp_path, packing):
+    file = tmp_path / f"model.tar.{packing}"
+    with tarfile.open(file, f"w:{packing}") as tar:
+        tar.add(ernie / "ernie_base", "ernie_base")
+    content = bytearray(file.read_bytes())
+    content[len(content) // 2] ^= 0xFF
+    file.write_bytes(content)
+    assert "is cut off or damaged" in refusal(file)
+
+
 def test_no_pickle_runs_code(tmp_path):
     class Storage:
         def __reduce__(self):

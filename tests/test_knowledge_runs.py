@@ -10,6 +10,8 @@ from small_data import CAPITALS, write_lama, write_questions
 from tiny import save_tiny
 
 import knowprobe
+from knowprobe.evaluation.choice import ModelChoice
+from knowprobe.knowledge.options import KnowledgeOptions
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "my_model.py"
 LOADER = f"{EXAMPLE}:load"
@@ -84,6 +86,26 @@ def test_other_knowledge_is_scored_afresh_and_a_fuller_run_keeps_its_counts(
     triples.write_text("subject,relation,object\nItaly,capital,Oslo\n")
     with pytest.raises(knowprobe.KnowprobeError, match="holds the results of other"):
         knowprobe.run(tiny_bert, "lama.trex", **arguments)
+
+
+def test_a_file_that_is_renamed_from_passages_to_triples_is_other_knowledge(tiny_bert, tmp_path):
+    def fingerprint(name):
+        (tmp_path / name).write_text("Peru\tcapital\tLima\n")
+        return ModelChoice(tiny_bert, knowledge=KnowledgeOptions.of(tmp_path / name, "text")).fingerprint
+
+    assert fingerprint("a.txt") != fingerprint("a.spo") == fingerprint("b.spo")
+
+
+def test_a_module_beside_the_loader_is_in_the_fingerprint(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    model, loader = own_model(tmp_path / "mine", ["Italy"]), tmp_path / "mine.py"
+    loader.write_text("import my_scaling\n" + EXAMPLE.read_text())
+
+    def fingerprint(scale):
+        (tmp_path / "my_scaling.py").write_text(f"def scaled(x):\n    return {scale} * x\n")
+        return ModelChoice(model, loader=f"{loader}:load").fingerprint
+
+    assert fingerprint(1) == fingerprint(1) != fingerprint(2)
 
 
 @pytest.mark.parametrize("task", ["commonsense_qa.zero_shot", "commonsense_qa.finetuned"])

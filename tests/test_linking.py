@@ -17,7 +17,8 @@ from knowprobe.knowledge.markup import Note, Notes
 from knowprobe.knowledge.options import KnowledgeOptions
 from knowprobe.knowledge.retrieval import Passages
 from knowprobe.knowledge.sources import read_knowledge
-from knowprobe.requests import Mention
+from knowprobe.knowledge.triples import Triple, Triples
+from knowprobe.requests import HIDDEN, Mention
 
 NAMES = {"Paris": 0, "Texas": 1, "New York": 2, "York": 3, "Dante": 4, "The": 5, "北京": 6, "Florence": 7}
 TITLES = Entities.of(NAMES, {})
@@ -59,6 +60,31 @@ def test_the_answers_entity_is_never_linked():
 
 def test_a_hidden_subject_gets_no_knowledge():
     assert links(TITLES, "Dante of Texas is [MASK].", "Dante", text="[MASK] of Texas is [MASK].") == []
+    assert links(TITLES, "Texas of Texas is [MASK].", "Texas", text=f"{HIDDEN} of Texas is [MASK].") == []
+
+
+@pytest.mark.parametrize("lettered", [False, True])
+@pytest.mark.parametrize("gold", [0, 1, None])
+def test_the_links_of_a_question_do_not_depend_on_its_answer(gold, lettered):
+    question, options = (
+        "Did Dante live in Paris or Florence?",
+        ("A", "B") if lettered else ("Paris", "Florence"),
+    )
+    prompt = question + "\nA. Paris\nB. Florence" * lettered + "\nAnswer: [MASK]"
+    answer = None if gold is None else options[gold]
+    assert links(TITLES, prompt, question, answer, options=options) == [("Dante", 4)]
+
+
+def test_a_subject_among_the_options_and_a_word_that_is_the_texts_class_are_linked():
+    assert links(TITLES, "Paris is near [MASK].", "Paris", "York", options=("Paris", "York")) == [
+        ("Paris", 0)
+    ]
+    assert links(TITLES, "I like Texas", "I like Texas", "Texas", labels=("Texas",)) == [("Texas", 1)]
+
+
+def test_solved_examples_are_left_alone_where_the_subject_is_spread_over_lines():
+    prompt = "York is old.\nQuestion: Why?\nAnswer: age\n\nDante left.\nQuestion: When?\nAnswer: [MASK]"
+    assert links(TITLES, prompt, "Dante left. When?") == [("Dante", 4)]
 
 
 def test_a_linked_sentence_gets_the_datas_links_alone():
@@ -125,6 +151,25 @@ def test_triples_are_read_in_each_form_and_the_asked_relation_comes_first(tmp_pa
         "Peru currency sol.",
         "Lima rules Peru.",
     ]
+
+
+RELATIONS = st.sampled_from(["cat", "dog", "cat dog", "owl"])
+
+
+@given(st.dictionaries(RELATIONS, st.integers(1, 120), min_size=1), WORDS, st.integers(1, 99))
+def test_the_chosen_triples_are_the_first_of_all_in_order(counts, prompt, most):
+    own = [Triple(relation, str(number)) for relation in counts for number in range(counts[relation])]
+    ranked = sorted(
+        own, key=lambda it: (-len({*it.relation.split()} & {*prompt.split()}), it.relation, it.object)
+    )
+    assert Triples(("Peru", "", it) for it in own).about(0, prompt, most) == ranked[:most]
+
+
+def test_a_subject_keeps_its_triples_however_its_spaces_and_accents_are_spelt(tmp_path):
+    (tmp_path / "a.spo").write_text("San José\tin\tPeru\nSan_Jose\u0301\tis\told\n", encoding="utf-8")
+    triples = read_knowledge([tmp_path / "a.spo"])
+    (((row, _),),) = triples.subjects.named(["San José"])
+    assert [it.object for it in triples.about(row, "", 9)] == ["Peru", "old"]
 
 
 def test_namesakes_with_ids_keep_their_own_triples(tmp_path):

@@ -13,7 +13,7 @@ from knowprobe.errors import KnowprobeError
 from knowprobe.evaluation.arguments import check_count
 from knowprobe.hashing import digest
 from knowprobe.knowledge.options import VERSION, KnowledgeOptions
-from knowprobe.models.checkpoint import Checkpoint, file_digest, locate
+from knowprobe.models.checkpoint import Checkpoint, file_digest, locate, name_of
 from knowprobe.results.record import ModelRecord
 
 if TYPE_CHECKING:
@@ -89,7 +89,8 @@ class ModelChoice:
         asked = self.knowledge
         if not (self.checkpoint.takes_entities or asked.method):
             return fingerprint
-        files = sorted(map(file_digest, asked.files)) if asked.method else []
+        # A file's ending decides how it is read.
+        files = sorted((file_digest(it), it.suffix.casefold()) for it in asked.files if asked.method)
         return digest(fingerprint, VERSION, asked.inject, files, asked.entities, asked.wrong_links)
 
     @property
@@ -136,9 +137,17 @@ class ModelChoice:
             parameters=model.parameters,
             revision=self.checkpoint.revision,
             quantization=self.checkpoint.quantization,
-            flags=(*(("--loader", Path(self.loader).name) if self.loader else ()), *self.knowledge.flags),
+            flags=(*self._flags(), *self.knowledge.flags),
             **self.position,
         )
+
+    def _flags(self) -> Iterator[str]:
+        """Without the folders that files lie in."""
+        if self.loader:
+            yield from ("--loader", Path(self.loader).name)
+        if self.base_model and isinstance(self.checkpoint, Checkpoint) and self.checkpoint.found:
+            folder = Path(self.base_model).expanduser()
+            yield from ("--base-model", name_of(folder) if folder.is_dir() else self.base_model)
 
 
 def step_of(folder: Path) -> int | None:

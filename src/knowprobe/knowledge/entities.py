@@ -114,39 +114,34 @@ class Entities:
         """Those of real entities, without rows such as padding or a mask."""
         return self.real.data
 
-    @property
-    def has_ids(self) -> bool:
-        """Whether it knows entities by their Wikidata ids."""
-        return len(self.by_id.rows) > 0
-
     def with_id(self, key: str) -> int | None:
         (found,) = self.by_id.find([key])
         return found[0][0] if found else None
 
-    def named(self, names: Sequence[str]) -> list[Candidates]:
-        """For each name as a text spells it, its candidates, if any. All the names are of ONE text.
+    def named(self, names: Sequence[str], *, cased: bool = False) -> list[Candidates]:
+        """For each name as a text spells it, its candidates, if any.
 
         A title wins over one with a qualifier, as in "Mercury (planet)", and the text's own letter case over
-        another. Equal candidates give none. In a text that has capitals, "born" is not the title "Born".
+        another. Equal candidates give none. `cased` says that the names are cut from a text that has
+        capitals, where "born" is not the title "Born".
         """
-        names = [_plain(name) for name in names]
-        uncased = all(name == name.lower() for name in names)
+        names = [plain_name(name) for name in names]
         exact = self.by_name.find(f"={name}" for name in names)
         folded = self.by_name.find(f"~{name.casefold()}" for name in names)
         return [
-            _only(same or (alike if uncased or name != name.lower() else ()))
+            _only(same or (alike if not cased or name != name.lower() else ()))
             if alike and not _is_filler(name)
             else ()
             for name, same, alike in zip(names, exact, folded, strict=True)
         ]
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return " ".join(name.replace("_", " ").split())
 
 
 def _spellings(name: str, row: int) -> Iterator[tuple[str, int, float]]:
-    forms = [(name := _plain(name), 1.0)]
+    forms = [(name := plain_name(name), 1.0)]
     if name.endswith(")") and (match := _QUALIFIED.fullmatch(name)) and match[2] != "disambiguation":
         forms.append((match[1], 0.5))
     for form, weight in forms:

@@ -47,7 +47,7 @@ class Informer:
         tail = max(request.options, key=len, default="") if isinstance(request, Score) else ""
         changes = {
             name: self._informed(text, fact, room, tail)[0]
-            for name in ("prompt", "against")
+            for name in ("prompt", "against", "prior")
             if (text := getattr(request, name, None))
         }
         return replace(request, **changes)  # type: ignore[arg-type]
@@ -96,11 +96,22 @@ class Informer:
         missed = sum(
             not any(it.start < end and start < it.end for start, end in linked) for it in scene.mentions
         )
-        added = None
+        # An item with several prompts counts the one with the most links, and the answer in any of them.
+        earlier, added = self.reach(scene.fact), None
         if self.methods[-1].adds_text:
-            words = " ".join(addition.words for addition in additions).casefold()
-            added = any(last_occurrence(answer.casefold(), words) is not None for answer in scene.answers)
-        reach = Reach(len(linked) + missed, len(linked), added)
-        # An item with several prompts goes by the one that got the most.
-        if id(scene.fact) not in self._reached or reach > self.reach(scene.fact):
-            self._reached[id(scene.fact)] = scene.fact, reach
+            added = earlier.answer_added or any(_tells(addition, scene) for addition in additions)
+        most = max((len(linked), len(linked) + missed), (earlier.linked, earlier.mentions))
+        self._reached[id(scene.fact)] = scene.fact, Reach(most[1], most[0], added)
+
+
+def _tells(addition: "Addition", scene: Scene) -> bool:
+    """Whether it holds the answer. A relation may go by any words, so joining its two ends is enough."""
+    words = (addition.news or addition.words).casefold()
+
+    def has(name: str) -> bool:
+        return last_occurrence(name.casefold(), words) is not None
+
+    ends = [(it.start, it.end) for it in scene.fact.mentions]
+    if len(ends) == 2:
+        return all(has(scene.text[slice(*end)]) for end in ends if end != addition.mention)
+    return any(map(has, scene.answers))

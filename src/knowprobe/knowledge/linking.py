@@ -1,14 +1,18 @@
 """Links a text's mentions to entities: by the data's own ids, or else by their names."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from typing import Self
 
 from knowprobe.data.facts import Fact
 from knowprobe.hashing import digest
 from knowprobe.knowledge.entities import Candidates, Entities
-from knowprobe.knowledge.matching import Match, apart, last_occurrence, matches
-from knowprobe.requests import Mention
+from knowprobe.knowledge.matching import Match, apart, last_occurrence, matches, terms
+from knowprobe.requests import HIDDEN, Mention
+
+_LISTED = re.compile(r"^\(?(\w)[.):] +(.+)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -29,11 +33,15 @@ class Scene:
             own = {(it.start, it.end): it for it in (*fact.mentions, *(fact.links or ()))}
             return cls(text, fact, tuple(own.values()), linked)
         subject = fact.subject.strip()
-        if (start := last_occurrence(subject, text)) is not None:
+        if HIDDEN not in text and (start := last_occurrence(subject, text)) is not None:
             return cls(text, fact, (Mention(start, start + len(subject), fact.entity),), bool(fact.entity))
         # A probe that hides the subject must not get it back through its knowledge.
-        hidden = last_occurrence(subject, fact.prompts[0]) is not None
-        return cls(text, fact, () if hidden else (Mention(0, len(text)),))
+        if last_occurrence(subject, fact.prompts[0]) is not None:
+            return cls(text, fact, ())
+        # A subject may be spread over its prompt's last paragraph, after solved examples or an instruction.
+        last = text.rpartition("\n\n")[2]
+        is_there = subject and set(terms(subject)) <= set(terms(last))
+        return cls(text, fact, (Mention(len(text) - len(last) if is_there else 0, len(text)),))
 
     @property
     def lines(self) -> tuple[int, int]:
@@ -43,8 +51,18 @@ class Scene:
         return self.text.rfind("\n", 0, start) + 1, len(self.text) if stop < 0 else stop
 
     @property
+    def question(self) -> str:
+        return self.text[slice(*self.lines)]
+
+    @cached_property
     def answers(self) -> tuple[str, ...]:
-        return tuple(filter(None, (self.fact.answer, *self.fact.references)))
+        fact = self.fact
+        return fact.labels or self.spelt_out(tuple(filter(None, (fact.answer, *fact.references))))
+
+    def spelt_out(self, options: tuple[str, ...]) -> tuple[str, ...]:
+        """A letter stands for what the prompt lists after it, as in "B. river bank"."""
+        listed = dict(_LISTED.findall(self.fact.prompts[0]))
+        return tuple(listed.get(option, option) for option in options) if listed else options
 
 
 @dataclass(frozen=True)
@@ -56,16 +74,13 @@ class Linker:
     def link(self, scene: Scene) -> list[Match]:
         found = []
         for number, table in enumerate(self.tables):
-            answer = _answer(table, scene.fact)
             for match in _find(table, scene):
                 name = scene.text[match.start : match.end]
-                rest = tuple(candidate for candidate in match.candidates if candidate[0] not in answer)
-                if rest and (scene.fact.mentions or name.casefold() not in map(str.casefold, scene.answers)):
-                    found.append(
-                        replace(
-                            match, candidates=self._spoilt(table, rest, answer, name, scene), table=number
-                        )
-                    )
+                names, rows = _barred(table, scene, name)
+                rest = tuple(candidate for candidate in match.candidates if candidate[0] not in rows)
+                if rest and name.casefold() not in names:
+                    candidates = self._spoilt(table, rest, rows, name, scene)
+                    found.append(replace(match, candidates=candidates, table=number))
         return found
 
     def draw(self, name: str, scene: Scene) -> int | None:
@@ -74,11 +89,11 @@ class Linker:
         return number >> 24 if number % 2**24 < self.wrong * 2**24 else None
 
     def _spoilt(
-        self, table: Entities, right: Candidates, answer: set[int], name: str, scene: Scene
+        self, table: Entities, right: Candidates, barred: frozenset[int], name: str, scene: Scene
     ) -> Candidates:
         if (number := self.draw(name, scene)) is None:
             return right
-        rows, avoided = table.rows, answer | {row for row, _ in right}
+        rows, avoided = table.rows, barred | {row for row, _ in right}
         nearby = (rows[(number + step) % len(rows)] for step in range(len(avoided) + len(right)))
         others = dict.fromkeys(row for row in nearby if row not in avoided)
         return tuple(zip(others, (prior for _, prior in right), strict=False)) or right
@@ -106,13 +121,24 @@ def _find(table: Entities, scene: Scene) -> list[Match]:
     return apart(found)
 
 
-def _answer(table: Entities, fact: Fact) -> set[int]:
-    """The rows of the answer's entity. The class of a mention is none."""
-    if fact.mentions or fact.labels or not fact.answer:
-        return set()
+def _barred(table: Entities, scene: Scene, name: str) -> tuple[frozenset[str], frozenset[int]]:
+    """The names and rows that would give the answer away. A class is no entity."""
+    fact = scene.fact
+    if fact.mentions or fact.labels:
+        return frozenset(), frozenset()
+    # Were a question's other options linked, the one without a link would be the answer.
+    if (
+        fact.options
+        and not (scene.is_linked or fact.answer_entity)
+        and name.casefold() != fact.subject.strip().casefold()
+    ):
+        return _known_as(table, scene.spelt_out(fact.options))
+    names, rows = _known_as(table, scene.answers)
     row = table.with_id(fact.answer_entity) if fact.answer_entity else None
-    return (
-        {candidates[0][0] for candidates in table.named([fact.answer]) if candidates}
-        if row is None
-        else {row}
-    )
+    return names, rows if row is None else frozenset([row])
+
+
+@lru_cache(maxsize=16)
+def _known_as(table: Entities, names: tuple[str, ...]) -> tuple[frozenset[str], frozenset[int]]:
+    rows = (candidates[0][0] for candidates in table.named(names) if candidates)
+    return frozenset(map(str.casefold, names)), frozenset(rows)

@@ -46,7 +46,8 @@ def matches(entities: Entities, text: str, start: int, end: int) -> list[Match]:
                 break
             if words[last][0].isalnum() and (entities.overlapping or _is_whole(words, first, last)):
                 spans.append((word.start(), words[last].end()))
-    named = entities.named([text[begin:stop] for begin, stop in spans])
+    cased = text[start:end] != text[start:end].lower()
+    named = entities.named([text[begin:stop] for begin, stop in spans], cased=cased)
     found = [Match(*span, candidates) for span, candidates in zip(spans, named, strict=True) if candidates]
     return sorted(found, key=lambda match: match.start - match.end)
 

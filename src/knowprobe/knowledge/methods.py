@@ -1,7 +1,7 @@
 """The ways in which knowledge gets into a text: each turns a scene into what it would add."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Protocol
 
 from knowprobe.knowledge.editing import Edit, Place
@@ -18,6 +18,8 @@ class Addition:
     edits: tuple[Edit, ...]
     words: str = ""
     """The text that the model gets to read. It is left out if there is no room for it."""
+    news: str | None = None
+    """The same without the subject's name, where that was copied from the prompt."""
 
 
 class Method(Protocol):
@@ -52,9 +54,10 @@ class Statements:
 
     def additions(self, scene: Scene, notes: Notes) -> list[Addition]:
         return [
-            _before(scene, (it.start, it.end), triple.sentence(scene.text[it.start : it.end]), notes)
+            replace(_before(scene, (it.start, it.end), sentence, notes), news=triple.sentence(" "))
             for it in self.linker.link(scene)
-            for triple in self.triples.about(it.candidates[0][0], scene.text, self.most)
+            for triple in self.triples.about(it.candidates[0][0], scene.question, self.most)
+            for sentence in [triple.sentence(scene.text[it.start : it.end])]
         ]
 
 
@@ -70,11 +73,10 @@ class Retrieved:
     def additions(self, scene: Scene, notes: Notes) -> list[Addition]:
         if not scene.mentions:
             return []
-        start, end = scene.lines
-        found = self.passages.search(scene.text[start:end], self.most)
+        found = self.passages.search(scene.question, self.most)
         if (number := self.linker.draw("", scene)) is not None:
             found = self.passages.others(found, number)
-        return [_before(scene, (start, end), passage, notes) for passage in found]
+        return [_before(scene, scene.lines, passage, notes) for passage in found]
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ class SentenceTree:
         result = []
         for match in self.linker.link(scene):
             head = _tagged(match, Note("head"), notes)
-            for triple in self.triples.about(match.candidates[0][0], scene.text, self.most):
+            for triple in self.triples.about(match.candidates[0][0], scene.question, self.most):
                 branch = Edit(match.end, Place.BETWEEN, " " + notes.around(Note("branch"), triple.branch))
                 result.append(Addition((match.start, match.end), (*head, branch), triple.branch))
         return result
@@ -101,14 +103,14 @@ class EntityVectors:
     """E-BERT (Poerner et al. 2020): the entity's vector before its name and a slash, or in its place."""
 
     linker: Linker
-    replace: bool
+    in_place: bool
     adds_text: ClassVar = False
 
     def additions(self, scene: Scene, notes: Notes) -> list[Addition]:
         result = []
         for match in self.linker.link(scene):
             vector = notes.around(Note("vector", match.candidates), PLACEHOLDER)
-            if not self.replace:
+            if not self.in_place:
                 edit = Edit(match.start, Place.OPENING, f"{vector} {notes.around(Note('context'), '/')} ")
             elif any(
                 match.start < bound < match.end for it in scene.fact.mentions for bound in (it.start, it.end)

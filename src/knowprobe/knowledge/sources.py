@@ -1,6 +1,7 @@
 """Reads the files that `--knowledge` names for an injection."""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -47,7 +48,7 @@ def read_space(files: Sequence[Path]) -> Space:
         raise KnowprobeError("--inject e-bert takes one text file of vectors, and at most one map as .npy.")
     try:
         mapping = np.load(maps[0], allow_pickle=False).astype(np.float32) if maps else None
-    except (OSError, ValueError, EOFError) as error:
+    except (OSError, ValueError, EOFError, AttributeError) as error:
         raise KnowprobeError(f"{maps[0]} is not a matrix of numbers in NumPy's format.") from error
     return Space(tables[0], *read_vectors(tables[0]), mapping)
 
@@ -56,7 +57,7 @@ def read_knowledge(files: Sequence[Path]) -> Triples | Passages:
     triples, passages = list[tuple[str, str, Triple]](), list[tuple[str, str]]()
     for file in files:
         for number, row in _rows(file):
-            row = {name: " ".join(_NOT_TEXT.sub(" ", cell).split()) for name, cell in row.items()}
+            row = {name: cell and _tidy(cell) for name, cell in row.items()}
             if not all(map(row.get, _NEEDED[0])):
                 passages.append((row.get("title", ""), row["text"]))
                 continue
@@ -70,6 +71,10 @@ def read_knowledge(files: Sequence[Path]) -> Triples | Passages:
     if not triples and not passages:
         raise KnowprobeError(f"{files[0]} has no triples and no passages.")
     return Triples(triples) if triples else Passages(passages)
+
+
+def _tidy(cell: str) -> str:
+    return unicodedata.normalize("NFC", " ".join(_NOT_TEXT.sub(" ", cell).split()))
 
 
 def _rows(file: Path) -> Iterator[tuple[int, dict[str, str]]]:

@@ -1,15 +1,20 @@
 """A user's triples, by their subjects."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
+from heapq import nsmallest
 
-from knowprobe.knowledge.entities import Entities
+from knowprobe.knowledge.entities import Entities, plain_name
 from knowprobe.knowledge.matching import terms
 
+# The most that a mention may be given.
+MOST_TRIPLES = 99
 
-@dataclass(frozen=True, slots=True, order=True)
+
+@dataclass(frozen=True, slots=True)
 class Triple:
     relation: str
     """In plain words."""
@@ -31,7 +36,7 @@ class Triples:
         """From each subject's name, its Wikidata id, which may be empty, and a triple."""
         about: dict[tuple[str, str], set[Triple]] = {}
         for name, key, triple in triples:
-            about.setdefault((name, key), set()).add(triple)
+            about.setdefault((plain_name(name), key), set()).add(triple)
         # A name without an id belongs to the one entity of that name, if there is just one.
         keys: dict[str, list[str]] = {}
         for name, key in about:
@@ -49,13 +54,25 @@ class Triples:
         self.subjects = Entities.from_pairs(
             names, ((key, row) for key, row in row_of.items() if key[0] != " ")
         )
+        self._indexed = cache(self._index)
 
     def about(self, subject: int, prompt: str, most: int) -> list[Triple]:
         """Those whose relations share the most words with the prompt. The file's order plays no part."""
-        asked = set(terms(prompt))
-        return sorted(
-            self._about[subject], key=lambda it: (-len(asked & _terms(it.relation, it.template)), it)
-        )[:most]
+        triples, having = self._indexed(subject)
+        shared = Counter(place for term in set(terms(prompt)) for place in having.get(term, ()))
+        places = {*shared, *range(min(most, len(triples)))}
+        return [triples[place] for place in nsmallest(most, places, key=lambda it: (-shared[it], it))]
+
+    def _index(self, subject: int) -> tuple[list[Triple], dict[str, list[int]]]:
+        """A subject's triples that can ever be chosen, in order, and the places that have each term."""
+        triples, having, alike = list[Triple](), dict[str, list[int]](), Counter[frozenset[str]]()
+        for triple in sorted(self._about[subject], key=lambda it: (it.relation, it.object, it.template)):
+            alike[own := _terms(triple.relation, triple.template)] += 1
+            if alike[own] <= MOST_TRIPLES:
+                for term in own:
+                    having.setdefault(term, []).append(len(triples))
+                triples.append(triple)
+        return triples, having
 
 
 @lru_cache(maxsize=4096)

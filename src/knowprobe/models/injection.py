@@ -76,7 +76,7 @@ def _mapping(space: Space, model: Model) -> Vectors:
         )
     given = np.stack([space.words[word] for word, token in zip(words, ids, strict=True) if token != PAD])
     wanted = embed(torch.as_tensor(ids[ids != PAD], device=model.device)).cpu().double().numpy()
-    return np.linalg.lstsq(given.astype(np.float64), wanted)[0].astype(np.float32)
+    return np.asarray(np.linalg.lstsq(given.astype(np.float64), wanted)[0], np.float32)
 
 
 def _check_vectors(model: Model) -> None:
@@ -97,8 +97,10 @@ def _check_trees(model: Model) -> None:
 
     def holds() -> bool:
         branch = model.marks.notes.around(Note("branch"), "a b c")
+        # Long enough to show a local attention whose window the visible matrix would replace.
+        rest = "is in" + " a" * min(160, model.context // 2 - 16)
         return model.family == "masked" and _same(
-            model, *_passages(model, f"Rome {branch} is in Europe", "Rome is in Europe")
+            model, *_passages(model, f"Rome {branch} {rest}", f"Rome {rest}")
         )
 
     _require(holds, "--inject k-bert needs a masked model that takes positions and a visible matrix")

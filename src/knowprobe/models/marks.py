@@ -27,7 +27,7 @@ def bare(ids: Ints) -> Ints:
 
 
 def is_added(ids: Ints) -> NDArray[np.bool_]:
-    return np.logical_and(ids >= 0, ids & _ADDED)
+    return np.asarray((ids >= 0) & (ids & _ADDED > 0))
 
 
 def hidden(ids: Ints, mask: int) -> Ints:

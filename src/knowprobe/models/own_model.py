@@ -1,6 +1,7 @@
 """A researcher's own model: the adapter that `--loader` returns, or that is given in Python."""
 
 import inspect
+import os
 import sys
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
@@ -30,7 +31,7 @@ class OwnModel:
     revision = quantization = None
 
     def __init__(self, adapter: Any, origin: str = "", files: Sequence[Path] = (), given: str = "") -> None:
-        """`origin` is what the loader read, `files` what else decides the scores, and `given` is `--model`."""
+        """`origin` is what the loader read, `files` what else decides scores, and `given` is `--model`."""
         if not isinstance(adapter, torch.nn.Module) or not any(True for _ in adapter.parameters()):
             raise KnowprobeError(
                 f"The adapter should be a torch.nn.Module with weights. It is a {type(adapter).__name__}."
@@ -74,7 +75,7 @@ class OwnModel:
             adapter = load(origin, **({"knowledge": list(knowledge)} if takes else {}))
         heads = [head for head in [saved.with_name(HEAD_FILE)] if head.is_file()]
         sides = [it for side in knowledge for it in (side, *sorted(side.rglob("*"))) if it.is_file()]
-        own = cls(adapter, origin, [file, *heads, *sides], model)
+        own = cls(adapter, origin, [file, *_helpers(file), *heads, *sides], model)
         with refusing(own.name):
             if saved.is_file():
                 load_model(adapter, saved)
@@ -130,6 +131,17 @@ def _imported(file: Path) -> dict[str, Any]:
     # Not through cached bytecode, which misses an edit that keeps the file's size within the same second.
     exec(compile(file.read_bytes(), str(file), "exec"), vars(module))
     return vars(module)
+
+
+def _helpers(file: Path) -> list[Path]:
+    """The files of the modules and packages beside the loader that have been imported."""
+    folder, found = file.resolve().parent, []
+    for name, module in sorted(sys.modules.items()):
+        source = getattr(module, "__dict__", {}).get("__file__")
+        top = folder / name.partition(".")[0]
+        if isinstance(source, str) and source.startswith((f"{top}.py", f"{top}{os.sep}")):
+            found.append(Path(source))
+    return [source for source in found if source.is_file()]
 
 
 @contextmanager

@@ -1,12 +1,16 @@
 """Unpacks a downloaded archive into the cache, once."""
 
+import gzip
+import lzma
 import shutil
 import tarfile
 import zipfile
 import zlib
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import IO
 
-from knowprobe.data.download import _tar_files, _zip_files
+from knowprobe.data.download import _zip_files
 from knowprobe.errors import KnowprobeError
 from knowprobe.knowledge.stored import converted
 from knowprobe.models.keplm.pickles import holds_weights
@@ -14,6 +18,7 @@ from knowprobe.models.keplm.pickles import holds_weights
 # Far above any release: the largest, ERNIE's kg_embed, has three files and some 5 GB.
 MOST_FILES, MOST_BYTES = 10_000, 2**36
 _ENDINGS = (".tar.gz", ".tar.bz2", ".tar.xz", ".tgz", ".tar", ".zip")
+_DAMAGED = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, lzma.LZMAError, EOFError)
 
 
 def stem(file: Path) -> str:
@@ -33,6 +38,15 @@ def unpacked(path: Path) -> Path:
     return inside[0] if len(inside) == 1 and inside[0].is_dir() else folder
 
 
+def _tar_files(file: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
+    with tarfile.open(file) as archive:
+        for member in archive:
+            if member.isfile() and (content := archive.extractfile(member)):
+                yield member.name, member.size, content
+        # gzip's checksum follows the archive's padding, and is tested only once that is read.
+        archive.fileobj.read(2**24)
+
+
 def _unpack(archive: Path, folder: Path, is_zip: bool) -> None:
     """Only plain files are written, so no link can lead outside."""
     total = 0
@@ -50,7 +64,7 @@ def _unpack(archive: Path, folder: Path, is_zip: bool) -> None:
             target.parent.mkdir(parents=True, exist_ok=True)
             with target.open("wb") as copy:
                 shutil.copyfileobj(content, copy, 2**20)
-    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+    except (*_DAMAGED, RuntimeError) as error:
         raise KnowprobeError(
             f"{archive} is cut off or damaged, or is no tar or zip archive. Download it again, or unpack it."
         ) from error

@@ -78,7 +78,7 @@ class WikiCandidates(_Weighed):
         for title, row in rows.items():
             yield from _mention(title.partition("_(")[0].replace("_", " "), 1, [(row, 1.0)])
 
-    def named(self, names: Sequence[str]) -> list[Candidates]:
+    def named(self, names: Sequence[str], *, cased: bool = False) -> list[Candidates]:
         """The span's own spelling if that is more frequent than its title case, and lower case last."""
         wanted = [name for name in names if _may_be_name(name)]
         own, titled = (
@@ -106,7 +106,7 @@ class SynsetCandidates(_Weighed):
     def _own(rows: Mapping[str, int]) -> Entries:
         return ((" ".join(_words(name.rsplit(".", 2)[0])), row, 1.0) for name, row in rows.items())
 
-    def named(self, names: Sequence[str]) -> list[Candidates]:
+    def named(self, names: Sequence[str], *, cased: bool = False) -> list[Candidates]:
         """The senses of a span's words as they stand, and of their lemmas."""
         spans = [_words(name) for name in names]
         written = self.by_name.find(" ".join(words) for words in spans)
