@@ -38,7 +38,8 @@ def print_sweep(sweep: "Sweep", *, as_json: bool, quiet: bool) -> None:
 def _print_table(shown: "Display") -> None:
     if shown.rows:
         scores = table(*shown.columns, title=shown.title)
-        scores.columns[0].no_wrap = True
+        for column in scores.columns:
+            column.no_wrap = column is scores.columns[0] or column.header == "metric"
         for cells, bold in shown.rows:
             scores.add_row(*cells, style="bold" if bold else "")
         out.print(scores)

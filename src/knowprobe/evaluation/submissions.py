@@ -96,7 +96,7 @@ def score(
     rows = pa.concat_tables(_rows(sheet, file, seed, reporter) for file, seed in seeds.items())
     rows = sheet.task.with_baselines(rows)
     result = _result(sheet, rows)
-    if result.scored and (lacking := [it for it in protocol.metrics if it not in result.metrics]):
+    if result.scored and (lacking := [it for it in protocol.metrics if it not in (*result.metrics, "ece")]):
         reporter.note(f"Left out, since the predictions do not say enough: {', '.join(lacking)}.")
 
     model = ModelRecord(
@@ -318,7 +318,7 @@ def _refuse_loss(folder: Folder, task: Task, rows: pa.Table) -> None:
     if task.name not in folder.tasks:
         return
     stored = folder.stored(task.name, stamp(folder.fingerprint, task.protocol_hash, SUBMITTED))
-    columns = task.schema.names
+    columns = [name for name in task.schema.names if stored is None or name in stored.column_names]
     if stored is None or stored.select(columns).to_pydict() != rows.select(columns).to_pydict():
         raise KnowprobeError(
             f"{folder.path} holds another result for {task.name}. Use another --name or -o, or --overwrite."

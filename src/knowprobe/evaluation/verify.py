@@ -11,6 +11,7 @@ import pyarrow as pa
 from knowprobe.catalog.definition import Definition
 from knowprobe.catalog.lookup import Names, choose, definitions
 from knowprobe.errors import KnowprobeError
+from knowprobe.evaluation import reach
 from knowprobe.evaluation.own import completed, with_baseline
 from knowprobe.evaluation.planning import data_folder, make_task
 from knowprobe.evaluation.progress import Reporter
@@ -19,7 +20,7 @@ from knowprobe.evaluation.scoring import add_scores
 from knowprobe.evaluation.submissions import without_training
 from knowprobe.evaluation.task import Task
 from knowprobe.requests import Skipped
-from knowprobe.results.record import SUBMITTED, TaskRecord
+from knowprobe.results.record import SUBMITTED, Knowledge, TaskRecord
 from knowprobe.results.run import Run, load
 from knowprobe.results.summary import summarize
 
@@ -85,7 +86,10 @@ def _faults(run: Run, definition: Definition, data_dir: Path | None) -> Iterator
 def _row_faults(task: Task, result: TaskRecord, rows: pa.Table) -> Iterator[str]:
     kind, submitted = task.kind, result.precision == SUBMITTED
     blank = task.with_baselines(task.rows(()))
-    extra = {name: type_ for name, type_ in kind.extra_columns.items() if name in rows.column_names}
+    if "confidence" not in rows.column_names:  # Rows from before there was calibration.
+        blank = blank.select([name for name in blank.column_names if name != "confidence"])
+    optional = {**kind.extra_columns, **reach.COLUMNS}
+    extra = {name: type_ for name, type_ in optional.items() if name in rows.column_names}
     if {field.name: field.type for field in rows.schema} != {it.name: it.type for it in blank.schema} | extra:
         yield "its rows have other columns than the task gives"
         return
@@ -125,7 +129,7 @@ def _row_faults(task: Task, result: TaskRecord, rows: pa.Table) -> Iterator[str]
     main = {"correct", *task.protocol.metrics[task.protocol.definition.main].columns}
     needed = main | {column for metric in kind.metrics.values() for column in metric.columns}
     needed |= {column for column in ("rank", "scores", "unknown", "labels") if column in kind.columns}
-    needed -= kind.extra_columns.keys()
+    needed -= {*kind.extra_columns, "confidence"}
     for row in rows.filter(rows["skipped"].is_null()).to_pylist():
         fact = task.items[row["item"]]
         if unknown := {column for column in needed if row[column] is None}:
@@ -156,6 +160,7 @@ def _record_faults(task: Task, result: TaskRecord, rows: pa.Table) -> Iterator[s
     expected = task.description(result.subset, len(set(rows["item"].to_pylist()))) | summarize(
         rows, task.metrics_of(rows)
     )
+    expected["knowledge"] = reach.reach_of(rows, task.protocol.metrics[task.protocol.definition.main])
     scores = expected.pop("metrics")
     del expected["origin"]  # The file may have moved.
     for field, value in expected.items():
@@ -177,6 +182,8 @@ def _record_faults(task: Task, result: TaskRecord, rows: pa.Table) -> Iterator[s
 
 
 def _same(claimed: Any, expected: Any) -> bool:
+    if isinstance(expected, Knowledge) and claimed:
+        return _same(dict(claimed), dict(expected))
     if isinstance(expected, dict):
         return claimed.keys() == expected.keys() and all(
             _same(claimed[key], expected[key]) for key in expected
