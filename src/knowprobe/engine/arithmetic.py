@@ -37,6 +37,8 @@ class Products:
         # The weight is held beside its copy, so that its id is never reused.
         self._copies: dict[tuple[int, torch.dtype], tuple[Tensor, Tensor]] = {}
         self._room = COPY_BYTES if copies else 0
+        self.inner: set[int] = set()
+        """The ids of the weights whose products have been seen to go through GELU into another product."""
 
     def __call__(
         self,
@@ -47,7 +49,11 @@ class Products:
         *,
         transposed: bool = False,
     ) -> Tensor:
-        """`x @ weight.T + bias`, computed in `dtype` and returned in fp32."""
+        """`x @ weight.T + bias`, computed in `dtype` and returned in fp32.
+
+        The inside of a feed-forward block stays in `dtype`, to which the next product would round it anyway.
+        """
+        returned = dtype if id(weight) in self.inner else torch.float32
         onednn = dtype in self._onednn and x.device.type == "cpu"
         if copy := self._copies.get((id(weight), dtype)):
             matrix = copy[1]
@@ -61,7 +67,7 @@ class Products:
                 self._copies[id(weight), dtype] = weight, matrix
         bias = None if bias is None else bias.to(dtype)
         if not onednn:
-            return functional.linear(x.to(dtype), matrix, bias).float()
+            return functional.linear(x.to(dtype), matrix, bias).to(returned)
         # oneDNN compiles and keeps a kernel for each shape, so the number of rows is rounded up.
         rows = x.shape[:-1].numel()
         step = max(32, 1 << max(0, rows.bit_length() - 5))
@@ -69,7 +75,7 @@ class Products:
         block[:rows].view(x.shape).copy_(x)
         block[rows:] = 0
         result: Tensor = torch.ops.mkldnn._linear_pointwise(block, matrix, bias, "none", [], "")
-        return result[:rows].float().view(*x.shape[:-1], result.shape[1])
+        return result[:rows].to(returned).view(*x.shape[:-1], result.shape[1])
 
 
 @dataclass
@@ -103,16 +109,19 @@ class Arithmetic(TorchFunctionMode):
         super().__init__()
         self._products, self._dtype, self._stored_in_half = products, dtype, stored_in_half
         self._tail = tail
+        # The latest product's weight, with its result and then with that result's GELU.
+        self._product: tuple[Tensor, Tensor] | None = None
+        self._activated: tuple[Tensor, Tensor] | None = None
 
     def __torch_function__(
         self, func: Callable[..., Any], types: object, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         if not kwargs:
             if func is functional.linear and isinstance(args[1], Parameter) and args[1].ndim == 2:
-                product = partial(
-                    self._products, weight=args[1], bias=args[2] if len(args) > 2 else None, dtype=self._dtype
-                )
-                return self._tail.apply(product, args[0]) if self._tail else product(args[0])
+                return self._linear(*args)
+            if func is functional.gelu and self._product and self._product[1] is args[0]:
+                self._activated = self._product[0], func(*args)
+                return self._activated[1]
             if func is torch.addmm and isinstance(args[2], Parameter) and args[0].ndim == 1:  # GPT-2's Conv1D
                 return self._products(args[1], args[2], args[0], self._dtype, transposed=True)
         kwargs = kwargs or {}
@@ -129,6 +138,13 @@ class Arithmetic(TorchFunctionMode):
             return _widen(func(*args, **kwargs))
         args, kwargs = tree_map_only(Tensor, _widen, (args, kwargs))
         return func(*args, **kwargs)
+
+    def _linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        if self._activated and self._activated[1] is x:
+            self._products.inner.add(id(self._activated[0]))
+        product = partial(self._products, weight=weight, bias=bias, dtype=self._dtype)
+        self._product = weight, self._tail.apply(product, x) if self._tail else product(x)
+        return self._product[1]
 
 
 def _widen(tensor: Tensor) -> Tensor:
