@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from knowprobe.results.run import Run, load
     from knowprobe.results.sweep import Sweep
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "KnowprobeError",
     "ProbeCallback",
