@@ -20,10 +20,10 @@ from pathlib import Path
 
 import knowprobe
 from knowprobe.data.facts import Dataset, Fact
-from knowprobe.evaluation.planning import Plan, data_folder
+from knowprobe.evaluation.planning.plan import Plan, data_folder
+from knowprobe.evaluation.planning.task import Task
 from knowprobe.evaluation.progress import Reporter
-from knowprobe.evaluation.task import Task
-from knowprobe.models.checkpoint import locate
+from knowprobe.models.loading.checkpoint import locate
 
 KNOWPROBE = (sys.executable, "-m", "knowprobe")
 

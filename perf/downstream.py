@@ -15,10 +15,10 @@ from pathlib import Path
 import bench
 
 import knowprobe
-from knowprobe.evaluation.planning import Plan, data_folder
+from knowprobe.evaluation.planning.plan import Plan, data_folder
+from knowprobe.evaluation.planning.task import Task
 from knowprobe.evaluation.progress import Reporter
-from knowprobe.evaluation.task import Task
-from knowprobe.evaluation.tuning import shuffled
+from knowprobe.evaluation.work.tuners import shuffled
 
 
 def with_trainer(name, device, options, classes, train, test):

@@ -7,8 +7,8 @@ import tempfile
 from pathlib import Path
 
 import knowprobe
-from knowprobe.data.bear import read_bear
-from knowprobe.data.lama import read_trex
+from knowprobe.data.benchmarks.bear import read_bear
+from knowprobe.data.benchmarks.lama import read_trex
 
 
 def write(file: Path, facts: list, labels: dict) -> Path:

@@ -9,7 +9,7 @@ import shutil
 
 import bench
 
-from knowprobe.models.checkpoint import locate
+from knowprobe.models.loading.checkpoint import locate
 from knowprobe.requests import BLANK
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import bench
 
 import knowprobe
-from knowprobe.models.checkpoint import locate
+from knowprobe.models.loading.checkpoint import locate
 
 HEADER = ["command", "median", "fastest", "slowest", "runs"]
 

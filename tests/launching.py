@@ -16,7 +16,7 @@ import transformers
 
 from knowprobe.cli.app import main
 from knowprobe.engine import devices
-from knowprobe.evaluation.finetuning import FineTuner
+from knowprobe.evaluation.work.finetuning import FineTuner
 from knowprobe.models.model import Model
 
 LOOPBACK = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
@@ -36,7 +36,7 @@ def launch(size, folder, *words, function=None, fault=None):
     context.set_forkserver_preload(
         [
             "launching",
-            "knowprobe.evaluation.working",
+            "knowprobe.evaluation.work.dispatch",
             "knowprobe.evaluation.sweep",
             "transformers.models.auto.tokenization_auto",
             "pandas",

@@ -15,8 +15,8 @@ from tiny import CHAT, make_tiny, make_tokenizer
 
 import knowprobe
 from knowprobe import KnowprobeError
+from knowprobe.data.benchmarks.questions import read_nq_open, read_triviaqa, read_webquestions
 from knowprobe.data.facts import Fact
-from knowprobe.data.questions import read_nq_open, read_triviaqa, read_webquestions
 from knowprobe.evaluation.verify import verify
 from knowprobe.kinds.answering import Answering
 from knowprobe.metrics.answers import squad_words, statistics

@@ -7,8 +7,8 @@ from obvious import Obvious
 from tiny import make_tokenizer, save_tiny
 
 from knowprobe.engine.head import LinearHead, StockHead
-from knowprobe.models.checkpoint import locate
-from knowprobe.models.loading import load_model
+from knowprobe.models.loading.checkpoint import locate
+from knowprobe.models.loading.load import load_model
 from knowprobe.requests import Score
 
 MASKED = {

@@ -22,8 +22,8 @@ from knowprobe.evaluation.verify import verify
 from knowprobe.kinds.ranking import Ranking
 from knowprobe.metrics.calibration import bin_of, error_interval, gaps
 from knowprobe.metrics.metric import ECE, Metric
-from knowprobe.models.checkpoint import locate
-from knowprobe.models.loading import load_model
+from knowprobe.models.loading.checkpoint import locate
+from knowprobe.models.loading.load import load_model
 from knowprobe.requests import BLANK, Fill, Score, Vocabulary
 from knowprobe.results.summary import summarize
 

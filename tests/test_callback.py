@@ -6,7 +6,7 @@ import transformers
 from tiny import make_tiny
 
 import knowprobe
-from knowprobe.evaluation.planning import Plan
+from knowprobe.evaluation.planning.plan import Plan
 
 KEY = "eval_starter.facts/accuracy"
 

@@ -14,8 +14,8 @@ from tiny import make_tiny, make_tokenizer, save_tiny
 
 import knowprobe
 from knowprobe import KnowprobeError
-from knowprobe.models.checkpoint import locate
-from knowprobe.models.loading import load_model
+from knowprobe.models.loading.checkpoint import locate
+from knowprobe.models.loading.load import load_model
 
 
 @pytest.fixture

@@ -13,17 +13,17 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare
 
 from knowprobe.catalog.lookup import definitions
-from knowprobe.data.classes import FIGER
-from knowprobe.data.commongen import read_commongen
-from knowprobe.data.commonsense_qa import read_splits
+from knowprobe.data.benchmarks.classes import FIGER
+from knowprobe.data.benchmarks.commongen import read_commongen
+from knowprobe.data.benchmarks.commonsense_qa import read_splits
+from knowprobe.data.benchmarks.entity_typing import read_figer, read_open_entity
+from knowprobe.data.benchmarks.fewrel import read_fewrel, read_fewrel_episodes
+from knowprobe.data.benchmarks.mentions import labelled
+from knowprobe.data.benchmarks.relations import read_semeval2010, read_tacred
 from knowprobe.data.download import fetch, locate
-from knowprobe.data.entity_typing import read_figer, read_open_entity
-from knowprobe.data.fewrel import read_fewrel, read_fewrel_episodes
-from knowprobe.data.mentions import labelled
-from knowprobe.data.relations import read_semeval2010, read_tacred
 from knowprobe.errors import KnowprobeError
-from knowprobe.evaluation.protocol import protocols
-from knowprobe.evaluation.task import Task
+from knowprobe.evaluation.planning.protocol import protocols
+from knowprobe.evaluation.planning.task import Task
 from knowprobe.requests import Mention
 from knowprobe.results.record import Subset
 
@@ -301,7 +301,7 @@ def test_faulty_files_are_refused(tmp_path, read, path, content, message):
 
 
 def test_a_json_file_may_be_one_long_line(shared, monkeypatch):
-    from knowprobe.data.relations import read_tacred
+    from knowprobe.data.benchmarks.relations import read_tacred
 
     monkeypatch.setattr("knowprobe.data.files.LONGEST_LINE", 100)
     assert len(read_tacred(shared / "data").facts) == 20

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from sklearn.metrics import precision_recall_fscore_support
 
 from knowprobe.catalog.lookup import definitions
-from knowprobe.data.classes import SEMEVAL
+from knowprobe.data.benchmarks.classes import SEMEVAL
 from knowprobe.data.facts import Dataset, Fact
-from knowprobe.evaluation.protocol import protocols
-from knowprobe.evaluation.task import Task
+from knowprobe.evaluation.planning.protocol import protocols
+from knowprobe.evaluation.planning.task import Task
 from knowprobe.kinds.classification import Relation, Typing
 from knowprobe.metrics.paired import Pair, difference
 from knowprobe.metrics.sample import Sample

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tiny import make_tiny, make_tokenizer
 
-from knowprobe.models.checkpoint import locate
 from knowprobe.models.encoder import Encoder, inputs_of, map_passages
-from knowprobe.models.loading import load_model
+from knowprobe.models.loading.checkpoint import locate
+from knowprobe.models.loading.load import load_model
 from knowprobe.models.model import Model
 from knowprobe.models.passages import with_mentions
 from knowprobe.requests import Mention
@@ -73,7 +73,7 @@ def test_the_probe_reaches_the_optimum(several):
 
 
 def test_episodes_go_by_the_nearest_prototype_and_encode_each_sentence_once(shared):
-    from knowprobe.data.fewrel import read_fewrel_episodes
+    from knowprobe.data.benchmarks.fewrel import read_fewrel_episodes
 
     model = Model(*make_tiny("bert", max_position_embeddings=512), "masked")
     facts = read_fewrel_episodes(

@@ -10,7 +10,7 @@ import pytest
 from tiny import CHAT, make_tokenizer, save_tiny
 
 import knowprobe
-from knowprobe.data.custom import plain_template, read_facts
+from knowprobe.data.own_facts import plain_template, read_facts
 from knowprobe.errors import KnowprobeError
 from knowprobe.requests import shown
 

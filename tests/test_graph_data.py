@@ -6,10 +6,10 @@ import zipfile
 import pytest
 
 from knowprobe.catalog.lookup import definitions
+from knowprobe.data.benchmarks.graph_files import read_graph
 from knowprobe.data.download import fetch
-from knowprobe.data.graph_files import read_graph
 from knowprobe.errors import KnowprobeError
-from knowprobe.evaluation.protocol import protocols
+from knowprobe.evaluation.planning.protocol import protocols
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from knowprobe.catalog.lookup import definitions, resolve
 from knowprobe.data.download import members_digest
 from knowprobe.engine.guard import Guard
 from knowprobe.engine.network import Network
-from knowprobe.evaluation.protocol import protocols
+from knowprobe.evaluation.planning.protocol import protocols
 from knowprobe.evaluation.submissions import prompts, score
 from knowprobe.evaluation.verify import verify
 from knowprobe.models.model import Model

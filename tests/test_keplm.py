@@ -18,10 +18,10 @@ from tiny import make_tiny, make_tokenizer, save_tiny
 
 from knowprobe import KnowprobeError
 from knowprobe.errors import Unavailable
-from knowprobe.models.checkpoint import locate
 from knowprobe.models.entity_input import Link
 from knowprobe.models.keplm.pickles import read_plain, read_weights
-from knowprobe.models.loading import load_model
+from knowprobe.models.loading.checkpoint import locate
+from knowprobe.models.loading.load import load_model
 
 TEXT = "The capital of Turkey is not New York."
 ENTITIES = ["[PAD]", "[UNK]", "[MASK]", "[MASK2]", "Turkey", "New York", "Paris", "Lima (city)"]
@@ -323,6 +323,6 @@ def test_a_package_adds_a_format(tmp_path, monkeypatch, tiny_bert):
 
 
 def test_finding_a_release_needs_no_torch(ernie):
-    code = f"from knowprobe.models.checkpoint import locate; locate({str(ernie)!r}).fingerprint"
+    code = f"from knowprobe.models.loading.checkpoint import locate; locate({str(ernie)!r}).fingerprint"
     code += "; import sys; print('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"

@@ -12,10 +12,10 @@ from torch.nn import functional
 import knowprobe
 from knowprobe import KnowprobeError
 from knowprobe.engine.forward import Forward
-from knowprobe.models.checkpoint import locate
 from knowprobe.models.entity_input import Link
 from knowprobe.models.keplm.pickles import read_weights
-from knowprobe.models.loading import load_model
+from knowprobe.models.loading.checkpoint import locate
+from knowprobe.models.loading.load import load_model
 
 # The model, its base and its side files, within each fixture's folder.
 RELEASES = {

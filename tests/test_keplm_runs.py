@@ -13,10 +13,10 @@ from tiny import make_tiny, make_tokenizer
 import knowprobe
 from knowprobe.data.facts import Fact
 from knowprobe.knowledge.options import KnowledgeOptions
-from knowprobe.models.checkpoint import locate
 from knowprobe.models.feeding import Feeder
-from knowprobe.models.injection import with_knowledge
-from knowprobe.models.loading import load_model
+from knowprobe.models.loading.checkpoint import locate
+from knowprobe.models.loading.injection import with_knowledge
+from knowprobe.models.loading.load import load_model
 from knowprobe.requests import BLANK, HIDDEN, Fill, Mention, Vocabulary
 
 WORDS = ["paris", "is", "in", "the", "of", "france", "."]

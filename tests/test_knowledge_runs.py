@@ -10,7 +10,7 @@ from small_data import CAPITALS, write_lama, write_questions
 from tiny import save_tiny
 
 import knowprobe
-from knowprobe.evaluation.choice import ModelChoice
+from knowprobe.evaluation.model_choice import ModelChoice
 from knowprobe.knowledge.options import KnowledgeOptions
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "my_model.py"

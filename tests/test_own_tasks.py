@@ -13,7 +13,7 @@ import yaml
 import knowprobe
 from knowprobe.catalog.lookup import definitions, suites
 from knowprobe.errors import KnowprobeError
-from knowprobe.evaluation.planning import Plan
+from knowprobe.evaluation.planning.plan import Plan
 from knowprobe.evaluation.progress import Reporter
 
 EXAMPLES = Path(__file__).parents[1] / "examples"

@@ -17,11 +17,12 @@ from tokenizers.processors import TemplateProcessing
 
 import knowprobe
 from knowprobe import KnowprobeError
-from knowprobe.data.entity_typing import read_open_entity
-from knowprobe.data.mentions import labelled
-from knowprobe.data.questions import Reading, read_squad
-from knowprobe.data.sentiment import read_semeval2014, read_sst2
-from knowprobe.data.stories import read_cosmosqa, read_story_cloze
+from knowprobe.data.benchmarks.entity_typing import read_open_entity
+from knowprobe.data.benchmarks.mentions import labelled
+from knowprobe.data.benchmarks.questions import read_squad
+from knowprobe.data.benchmarks.sentiment import read_semeval2014, read_sst2
+from knowprobe.data.benchmarks.stories import read_cosmosqa, read_story_cloze
+from knowprobe.data.facts import Reading
 from knowprobe.evaluation.verify import verify
 from knowprobe.models.model import Model
 from knowprobe.models.windows import windows

@@ -10,12 +10,12 @@ from asking import answers_to
 
 import knowprobe
 from knowprobe.catalog.lookup import resolve
-from knowprobe.evaluation import uhn
+from knowprobe.evaluation.planning import uhn
+from knowprobe.evaluation.planning.protocol import protocols
+from knowprobe.evaluation.planning.task import Task
 from knowprobe.evaluation.progress import Reporter
-from knowprobe.evaluation.protocol import protocols
-from knowprobe.evaluation.task import Task
-from knowprobe.models.checkpoint import locate
-from knowprobe.models.loading import load_model
+from knowprobe.models.loading.checkpoint import locate
+from knowprobe.models.loading.load import load_model
 
 BERT = "google-bert/bert-base-cased"
 

@@ -17,8 +17,8 @@ from tiny import known_words, make_tokenizer, save_tiny
 import knowprobe
 from knowprobe import KnowprobeError
 from knowprobe.engine.network import Network
-from knowprobe.evaluation import inference
 from knowprobe.evaluation.verify import verify
+from knowprobe.evaluation.work import inference
 from knowprobe.models.model import Model
 from knowprobe.results.folder import Folder, opened
 from knowprobe.results.wording import caveats

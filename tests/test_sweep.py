@@ -8,8 +8,8 @@ import pytest
 from tiny import save_tiny
 
 import knowprobe
-from knowprobe.evaluation.planning import Plan
-from knowprobe.models import loading
+from knowprobe.evaluation.planning.plan import Plan
+from knowprobe.models.loading import load as loading
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rouge_score.rouge_scorer import RougeScorer
 
-from knowprobe.data.commongen import read_commongen
+from knowprobe.data.benchmarks.commongen import read_commongen
 from knowprobe.errors import KnowprobeError
 from knowprobe.metrics import meteor, text
 

@@ -9,7 +9,7 @@ from tiny import CHAT, make_tiny, make_tokenizer
 from transformers.models.bert.tokenization_bert_legacy import BertTokenizerLegacy
 
 from knowprobe.errors import Unavailable
-from knowprobe.models.family import fill_in
+from knowprobe.models.families.prompting import fill_in
 from knowprobe.models.model import Model
 from knowprobe.models.tokens import BLANK_ID, Tokens
 from knowprobe.requests import BLANK, Fill, Score, Skipped, Vocabulary

@@ -13,8 +13,7 @@ if TYPE_CHECKING:
     from knowprobe.report.compare import compare
     from knowprobe.report.gate import gate
     from knowprobe.report.site import leaderboard
-    from knowprobe.results.run import Run, load
-    from knowprobe.results.sweep import Sweep
+    from knowprobe.results.run import Run, Sweep, load
 
 __version__ = "0.2.0"
 __all__ = [
@@ -38,7 +37,7 @@ _HOMES = {
     "KnowprobeError": "errors",
     "ProbeCallback": "evaluation.callback",
     "Run": "results.run",
-    "Sweep": "results.sweep",
+    "Sweep": "results.run",
     "compare": "report.compare",
     "gate": "report.gate",
     "leaderboard": "report.site",

@@ -8,6 +8,8 @@ from pydantic import BaseModel, ConfigDict
 from knowprobe.data.source import Source
 from knowprobe.metrics.scorers import Scorer
 
+FACTS_READER = "knowprobe.data.own_facts:read_facts"
+
 
 class Definition(BaseModel):
     """One variant of a family, with the fields that it inherits from the family filled in."""
@@ -58,7 +60,7 @@ class Definition(BaseModel):
     @property
     def of_facts(self) -> bool:
         """Whether it stands for a user's file of facts."""
-        return self.reader == "custom.read_facts"
+        return self.reader == FACTS_READER
 
     @property
     def scorers(self) -> tuple[Scorer, ...]:

@@ -96,13 +96,13 @@ def _chosen(name: str, beside: Path, options: Mapping[str, Any], within: tuple[P
         raise unknown("task", name, [*(task.family for task in known.values()), *suites(), *known])
     if "tasks" in (document := read_document(file)):
         return _of_suite(file, validated(file, Suite, document), options, within)
-    from knowprobe.catalog.own import task_definition
+    from knowprobe.catalog.user_files import task_definition
 
     return [Choice(task_definition(file, document, known), named=True)]
 
 
 def _of_facts(file: Path, options: Mapping[str, Any]) -> list[Choice]:
-    from knowprobe.catalog.own import facts_definitions
+    from knowprobe.catalog.user_files import facts_definitions
 
     return [Choice(it, named=not place) for place, it in enumerate(facts_definitions(file, options))]
 

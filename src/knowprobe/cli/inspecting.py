@@ -37,7 +37,7 @@ def tasks(
         first = choices[0].definition
         chosen = [task for task in chosen if task.family == first.family]
         if first.origin:
-            from knowprobe.evaluation.own import completed
+            from knowprobe.evaluation.planning.defaults import completed
 
             chosen = [completed(choice.definition, trusted=True) for choice in choices]
         from rich.markdown import Markdown

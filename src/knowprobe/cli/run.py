@@ -184,7 +184,7 @@ def ask(
     if prompt.count("[MASK]") != 1:
         raise KnowprobeError('The prompt needs exactly one [MASK], as in "Dante was born in [MASK]."')
     from knowprobe.data.facts import Fact
-    from knowprobe.evaluation.choice import ModelChoice
+    from knowprobe.evaluation.model_choice import ModelChoice
     from knowprobe.knowledge.options import KnowledgeOptions
     from knowprobe.requests import BLANK
 

@@ -8,8 +8,7 @@ from knowprobe.cli.console import err, out, table
 
 if TYPE_CHECKING:
     from knowprobe.results.display import Display
-    from knowprobe.results.run import Run
-    from knowprobe.results.sweep import Sweep
+    from knowprobe.results.run import Run, Sweep
 
 
 def print_result(run: "Run", tasks: Sequence[str], *, as_json: bool, by_group: bool, quiet: bool) -> None:

@@ -46,6 +46,18 @@ class Fact:
         return ()
 
 
+@dataclass(frozen=True, slots=True)
+class Reading(Fact):
+    """A question, which is the subject, whose answer is a part of a passage."""
+
+    context: str = ""
+    start: int = 0
+    """The character of the context at which the answer begins."""
+
+    def content(self) -> tuple[object, ...]:
+        return self.context, self.start
+
+
 @dataclass(frozen=True)
 class Dataset:
     facts: list[Fact]

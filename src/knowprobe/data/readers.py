@@ -7,7 +7,7 @@ from knowprobe.data.facts import Dataset
 
 
 def reader(name: str) -> Callable[..., Dataset]:
-    """`lama.read_trex` is in this package's module `lama`, and `package.module:read` in a plug-in."""
-    place = name if ":" in name else "knowprobe.data." + ":".join(name.rsplit(".", 1))
+    """`lama.read_trex` is in `benchmarks/lama.py`, and `package.module:read` anywhere else."""
+    place = name if ":" in name else "knowprobe.data.benchmarks." + ":".join(name.rsplit(".", 1))
     found: Callable[..., Dataset] = resolve_name(place)
     return found

@@ -10,13 +10,12 @@ from transformers import TrainerCallback
 
 from knowprobe.errors import KnowprobeError
 from knowprobe.evaluation.arguments import check_count
-from knowprobe.evaluation.choice import ModelChoice, step_of
-from knowprobe.evaluation.evaluation import Evaluation
+from knowprobe.evaluation.evaluator import Evaluator
+from knowprobe.evaluation.model_choice import ModelChoice, step_of
 from knowprobe.evaluation.team import Broken
 from knowprobe.knowledge.options import KnowledgeOptions
-from knowprobe.models.in_memory import same_random_state
-from knowprobe.results.run import Run
-from knowprobe.results.sweep import Sweep
+from knowprobe.models.loading.in_memory import same_random_state
+from knowprobe.results.run import Run, Sweep
 
 
 class ProbeCallback(TrainerCallback):  # type: ignore[misc]
@@ -54,8 +53,8 @@ class ProbeCallback(TrainerCallback):  # type: ignore[misc]
         """By step and weights. Saving a model changes its config, and with that its fingerprint."""
         self._restored: int | None = None
         with same_random_state():
-            self._evaluation = Evaluation(tasks, quiet=quiet, distributed=True, **arguments)
-            self._evaluation.tasks  # noqa: B018 - a fault in the data shows before the training starts
+            self._evaluator = Evaluator(tasks, quiet=quiet, distributed=True, **arguments)
+            self._evaluator.tasks  # noqa: B018 - a fault in the data shows before the training starts
 
     @property
     def results(self) -> Sweep:
@@ -97,13 +96,13 @@ class ProbeCallback(TrainerCallback):  # type: ignore[misc]
         try:
             with same_random_state():
                 key = step, choice.identity
-                known = all(self._evaluation.team.gather(key in self._runs))
-                run = self._runs[key] if known else self._evaluation.score(choice, self._output, below=True)
+                known = all(self._evaluator.team.gather(key in self._runs))
+                run = self._runs[key] if known else self._evaluator.score(choice, self._output, below=True)
         except KnowprobeError as error:
             # A mistake in the setup stops the training at once. Later, the training is worth more.
             if not self._runs or isinstance(error, Broken):
                 raise
-            if self._evaluation.team.first:
+            if self._evaluator.team.first:
                 warnings.warn(f"knowprobe has no scores for step {step}: {error}", stacklevel=1)
             return {}
         scores = {

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from knowprobe.errors import KnowprobeError
 from knowprobe.evaluation import reach
-from knowprobe.evaluation.task import Task
+from knowprobe.evaluation.planning.task import Task
 from knowprobe.evaluation.team import Team
 from knowprobe.results.folder import Folder
 from knowprobe.results.record import HALVES, Subset, TaskRecord, Tuning, settings

@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from knowprobe.evaluation.task import Task
+from knowprobe.evaluation.planning.task import Task
 from knowprobe.knowledge.informer import Informer
 from knowprobe.metrics.metric import Metric
 from knowprobe.metrics.sample import Sample

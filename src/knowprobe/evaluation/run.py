@@ -5,8 +5,8 @@ from contextlib import AbstractContextManager, nullcontext
 from os import PathLike
 from typing import Any
 
-from knowprobe.evaluation.choice import ModelChoice
-from knowprobe.evaluation.evaluation import Evaluation
+from knowprobe.evaluation.evaluator import Evaluator
+from knowprobe.evaluation.model_choice import ModelChoice
 from knowprobe.knowledge.options import KnowledgeOptions, Paths
 from knowprobe.results.run import Run
 
@@ -53,11 +53,11 @@ def run(
     )
     untouched: AbstractContextManager[None] = nullcontext()
     if choice.is_loaded:
-        from knowprobe.models.in_memory import same_random_state
+        from knowprobe.models.loading.in_memory import same_random_state
 
         untouched = same_random_state()
     with untouched:
-        evaluation = Evaluation(
+        evaluator = Evaluator(
             tasks,
             facts=facts,
             baseline=baseline,
@@ -73,4 +73,4 @@ def run(
             quiet=quiet,
             distributed=distributed,
         )
-        return evaluation.score(choice, output, save)
+        return evaluator.score(choice, output, save)

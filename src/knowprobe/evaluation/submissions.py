@@ -16,10 +16,10 @@ from knowprobe.data.facts import Dataset
 from knowprobe.data.predictions import Prediction
 from knowprobe.errors import KnowprobeError, unknown
 from knowprobe.evaluation.arguments import check_groups, run_folder, subset_of
-from knowprobe.evaluation.planning import Plan, data_folder, make_task
+from knowprobe.evaluation.planning.plan import Plan, data_folder, make_task
+from knowprobe.evaluation.planning.protocol import Protocol
+from knowprobe.evaluation.planning.task import Task, part_id
 from knowprobe.evaluation.progress import Reporter
-from knowprobe.evaluation.protocol import Protocol
-from knowprobe.evaluation.task import Task, part_id
 from knowprobe.hashing import digest
 from knowprobe.kinds import submitted
 from knowprobe.kinds.generation import Generation

@@ -9,13 +9,13 @@ from typing import Literal
 from knowprobe.catalog.definition import Definition
 from knowprobe.data import download
 from knowprobe.data.cache import cache_folder
-from knowprobe.data.templated import Recipe, offline
+from knowprobe.data.own_tasks import Recipe, offline
 from knowprobe.errors import KnowprobeError
-from knowprobe.evaluation import uhn
-from knowprobe.evaluation.own import completed
+from knowprobe.evaluation.planning import uhn
+from knowprobe.evaluation.planning.defaults import completed
+from knowprobe.evaluation.planning.protocol import protocols
 from knowprobe.evaluation.progress import Reporter
-from knowprobe.evaluation.protocol import protocols
-from knowprobe.models.checkpoint import locate
+from knowprobe.models.loading.checkpoint import locate
 
 
 @dataclass(frozen=True)

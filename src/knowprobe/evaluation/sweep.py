@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from knowprobe.errors import KnowprobeError
-from knowprobe.evaluation.choice import ModelChoice, step_of
-from knowprobe.evaluation.evaluation import Evaluation
+from knowprobe.evaluation.evaluator import Evaluator
+from knowprobe.evaluation.model_choice import ModelChoice, step_of
 from knowprobe.evaluation.team import Broken, explain
 from knowprobe.knowledge.options import KnowledgeOptions
-from knowprobe.results.sweep import Sweep
+from knowprobe.results.run import Sweep
 
 
 def sweep(
@@ -35,19 +35,19 @@ def sweep(
     knowledge = KnowledgeOptions.taken_from(arguments)
     loading = {it.name: arguments.pop(it.name) for it in fields(ModelChoice) if it.name in arguments}
     choice = ModelChoice("", knowledge=knowledge, **loading)
-    evaluation = Evaluation(
+    evaluator = Evaluator(
         tasks, device=choice.device, trust_remote_code=choice.trust_remote_code, **arguments
     )
-    team, reporter = evaluation.team, evaluation.reporter
+    team, reporter = evaluator.team, evaluator.reporter
     with team.together():
         # A training that is still running may add a checkpoint between two processes' looks.
         chosen = team.from_first(expand(models) if team.first else [])
-    evaluation.tasks  # noqa: B018 - a fault in the data is no fault of a model
+    evaluator.tasks  # noqa: B018 - a fault in the data is no fault of a model
     runs, failed = [], {}
     for number, model in enumerate(chosen, start=1):
         reporter.note(f"Model {number} of {len(chosen)}: {model}")
         try:
-            runs.append(evaluation.score(replace(choice, model=model), output, save, below=True))
+            runs.append(evaluator.score(replace(choice, model=model), output, save, below=True))
         except Broken:
             raise
         except Exception as error:

@@ -12,13 +12,14 @@ from knowprobe.catalog.definition import Definition
 from knowprobe.catalog.lookup import Names, choose, definitions
 from knowprobe.errors import KnowprobeError
 from knowprobe.evaluation import reach
-from knowprobe.evaluation.own import completed, with_baseline
-from knowprobe.evaluation.planning import data_folder, make_task
+from knowprobe.evaluation.planning.baseline import with_baseline
+from knowprobe.evaluation.planning.defaults import completed
+from knowprobe.evaluation.planning.extra_metrics import add_scores
+from knowprobe.evaluation.planning.plan import data_folder, make_task
+from knowprobe.evaluation.planning.protocol import protocols
+from knowprobe.evaluation.planning.task import Task
 from knowprobe.evaluation.progress import Reporter
-from knowprobe.evaluation.protocol import protocols
-from knowprobe.evaluation.scoring import add_scores
 from knowprobe.evaluation.submissions import without_training
-from knowprobe.evaluation.task import Task
 from knowprobe.requests import Skipped
 from knowprobe.results.record import SUBMITTED, Knowledge, TaskRecord
 from knowprobe.results.run import Run, load

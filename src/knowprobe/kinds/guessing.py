@@ -8,7 +8,7 @@ from typing import Annotated, ClassVar
 import pyarrow as pa
 from pydantic import StringConstraints
 
-from knowprobe.data.bias import Guessable
+from knowprobe.data.benchmarks.bias import Guessable
 from knowprobe.data.facts import Dataset, Fact, prompt_from
 from knowprobe.kinds.cloze import affirmative, prediction
 from knowprobe.kinds.kind import Kind, Row

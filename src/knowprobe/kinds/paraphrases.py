@@ -8,8 +8,8 @@ from typing import ClassVar
 
 import pyarrow as pa
 
+from knowprobe.data.benchmarks.pararel import Paraphrased
 from knowprobe.data.facts import Dataset, Fact
-from knowprobe.data.pararel import Paraphrased
 from knowprobe.kinds.cloze import prediction
 from knowprobe.kinds.kind import Kind, Row
 from knowprobe.metrics.metric import Metric

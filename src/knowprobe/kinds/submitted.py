@@ -12,8 +12,7 @@ import numpy as np
 from pydantic import JsonValue
 
 from knowprobe import ties
-from knowprobe.data.facts import Dataset, Fact
-from knowprobe.data.questions import Reading
+from knowprobe.data.facts import Dataset, Fact, Reading
 from knowprobe.kinds.classification import Classification
 from knowprobe.kinds.kind import Kind
 from knowprobe.requests import (

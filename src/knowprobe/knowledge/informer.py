@@ -8,7 +8,7 @@ from knowprobe.data.facts import Fact
 from knowprobe.knowledge.editing import edited
 from knowprobe.knowledge.linking import Scene
 from knowprobe.knowledge.markup import Notes
-from knowprobe.knowledge.matching import last_occurrence
+from knowprobe.knowledge.spotting import last_occurrence
 from knowprobe.requests import Generate, Mention, Request, Score
 
 if TYPE_CHECKING:

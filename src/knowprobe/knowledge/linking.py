@@ -9,7 +9,7 @@ from typing import Self
 from knowprobe.data.facts import Fact
 from knowprobe.hashing import digest
 from knowprobe.knowledge.entities import Candidates, Entities
-from knowprobe.knowledge.matching import Match, apart, last_occurrence, matches, terms
+from knowprobe.knowledge.spotting import Match, apart, last_occurrence, matches, terms
 from knowprobe.requests import HIDDEN, Mention
 
 _LISTED = re.compile(r"^\(?(\w)[.):] +(.+)", re.MULTILINE)

@@ -7,8 +7,8 @@ from typing import ClassVar, Protocol
 from knowprobe.knowledge.editing import Edit, Place
 from knowprobe.knowledge.linking import Linker, Scene
 from knowprobe.knowledge.markup import PLACEHOLDER, Note, Notes
-from knowprobe.knowledge.matching import Match
 from knowprobe.knowledge.retrieval import Passages
+from knowprobe.knowledge.spotting import Match
 from knowprobe.knowledge.triples import Triples
 
 

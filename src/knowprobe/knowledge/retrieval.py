@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from knowprobe.knowledge.matching import terms
+from knowprobe.knowledge.spotting import terms
 
 # A longer text is cut into passages of this many words, as in DPR.
 PASSAGE_WORDS = 100

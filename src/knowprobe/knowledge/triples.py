@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 from heapq import nsmallest
 
 from knowprobe.knowledge.entities import Entities, plain_name
-from knowprobe.knowledge.matching import terms
+from knowprobe.knowledge.spotting import terms
 
 # The most that a mention may be given.
 MOST_TRIPLES = 99

@@ -12,7 +12,7 @@ from torch.nn import functional
 from knowprobe.engine.batches import Batcher, token_budget
 from knowprobe.engine.forward import Forward
 from knowprobe.engine.reads import PAD, Ints
-from knowprobe.models.family import check_finite
+from knowprobe.models.families.prompting import check_finite
 from knowprobe.models.model import Model
 from knowprobe.models.passages import Passage
 

@@ -16,7 +16,7 @@ from knowprobe.engine.reads import PAD, Ints, Reads
 from knowprobe.engine.spearman import spearman
 from knowprobe.errors import Unavailable
 from knowprobe.metrics.calibration import bin_margin
-from knowprobe.models.family import TOO_LONG, Prompting, check_finite, too_long
+from knowprobe.models.families.prompting import TOO_LONG, Prompting, check_finite, too_long
 from knowprobe.models.tokens import Tokens
 from knowprobe.requests import BLANK, CUTOFFS, HIDDEN, Answer, Fill, Filled, Skipped, Vocabulary
 

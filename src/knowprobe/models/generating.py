@@ -11,7 +11,7 @@ from knowprobe.engine.batches import Batcher
 from knowprobe.engine.guard import Guard
 from knowprobe.engine.network import Family
 from knowprobe.engine.reads import Ints, lengths_of
-from knowprobe.models.family import TOO_LONG, check_finite
+from knowprobe.models.families.prompting import TOO_LONG, check_finite
 from knowprobe.models.feeding import Feeder
 from knowprobe.models.tokens import Tokens, surround
 from knowprobe.requests import Answer, Generate, Generated

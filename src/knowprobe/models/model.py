@@ -16,17 +16,17 @@ from knowprobe.engine.guard import Guard
 from knowprobe.engine.network import Family, Network
 from knowprobe.errors import KnowprobeError, Unavailable
 from knowprobe.knowledge.informer import Informer
-from knowprobe.models.causal import Causal
 from knowprobe.models.entity_input import EntityInput
-from knowprobe.models.family import Prompting, check_finite, estimate, fill_in, too_long
+from knowprobe.models.families.causal import Causal
+from knowprobe.models.families.masked import Masked
+from knowprobe.models.families.prompting import Prompting, check_finite, estimate, fill_in, too_long
+from knowprobe.models.families.seq2seq import Seq2Seq
 from knowprobe.models.feeding import Feeder, Vectors
 from knowprobe.models.filling import Candidates, FillJob
 from knowprobe.models.generating import Writer
 from knowprobe.models.libraries import quiet, refusing
 from knowprobe.models.marks import Marks
-from knowprobe.models.masked import Masked
 from knowprobe.models.scoring import ScoreJob
-from knowprobe.models.seq2seq import Seq2Seq
 from knowprobe.models.tokens import Tokens, surround
 from knowprobe.requests import Answer, Fill, Generate, Request, Score, Vocabulary
 

@@ -9,7 +9,7 @@ from knowprobe import ties
 from knowprobe.engine.guard import Floats, Guard
 from knowprobe.engine.reads import Ints, ranges
 from knowprobe.metrics.calibration import bin_margin
-from knowprobe.models.family import TOO_LONG, Prompting, Sentences, check_finite, too_long
+from knowprobe.models.families.prompting import TOO_LONG, Prompting, Sentences, check_finite, too_long
 from knowprobe.requests import Answer, Score, Scored
 
 

@@ -13,8 +13,8 @@ from tokenizers import AddedToken
 from knowprobe.engine.reads import PAD, Ints, lengths_of
 from knowprobe.errors import Unavailable
 from knowprobe.knowledge.markup import PLACEHOLDER, TAG_LENGTH
-from knowprobe.models.backends import PythonBackend, RustBackend
 from knowprobe.models.marks import Marks
+from knowprobe.models.tokenizer_views import PythonBackend, RustBackend
 from knowprobe.requests import BLANK
 
 # Stands for a blank among token ids, until the model's family puts its own token there.

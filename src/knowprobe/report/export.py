@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 from knowprobe.errors import KnowprobeError, unknown
-from knowprobe.report.records import eee_path, eee_record, model_index
+from knowprobe.report.interchange import eee_path, eee_record, model_index
 from knowprobe.report.selection import chosen_tasks
 from knowprobe.report.tables import as_csv, as_latex, as_markdown, tabulate
 from knowprobe.results.run import Run, load

@@ -85,6 +85,26 @@ class Run:
         return total.hexdigest()
 
 
+@dataclass(frozen=True)
+class Sweep:
+    """The results of several models."""
+
+    runs: tuple[Run, ...]
+    failed: dict[str, str] = field(default_factory=dict)
+    """The models that have no run, with the reason."""
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """A row for each model, task and metric."""
+        return display.frame((run.record, run.shown) for run in self.runs)
+
+    def table(self) -> display.Display:
+        tasks = dict.fromkeys(task for run in self.runs for task in run.shown)
+        return display.of_sweep([run.record for run in self.runs], list(tasks), self.failed)
+
+    def _repr_html_(self) -> str:
+        return self.table().html()
+
+
 def load(run: Run | str | PathLike[str]) -> Run:
     """Open a run folder, given the folder or its `run.json`. This needs neither the model nor the data."""
     if isinstance(run, Run):

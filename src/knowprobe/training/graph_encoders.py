@@ -17,7 +17,7 @@ from knowprobe.engine.batches import token_budget
 from knowprobe.hashing import digest
 from knowprobe.kinds.completion import Completion, Verdict
 from knowprobe.models.encoder import Encoder, map_passages
-from knowprobe.models.family import check_finite
+from knowprobe.models.families.prompting import check_finite
 from knowprobe.models.model import Model
 from knowprobe.models.passages import Passage
 from knowprobe.requests import Answer, Labelled

@@ -16,13 +16,13 @@ from torch.nn import functional
 from knowprobe import ties
 from knowprobe.data.facts import Fact
 from knowprobe.engine.guard import Guard
-from knowprobe.models.checkpoint import HEAD_FILE
 from knowprobe.models.encoder import Encoder, inputs_of, map_passages, padded
-from knowprobe.models.family import TOO_LONG
+from knowprobe.models.families.prompting import TOO_LONG
 from knowprobe.models.libraries import quiet
+from knowprobe.models.loading.checkpoint import HEAD_FILE
+from knowprobe.models.loading.weights import body_weights
 from knowprobe.models.model import Model
 from knowprobe.models.passages import Passage, paired, with_mentions
-from knowprobe.models.weights import body_weights
 from knowprobe.requests import Answer, Generate, Labelled, Scored, Skipped
 
 Advance = Callable[[float], None]

@@ -11,10 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from knowprobe.data.facts import Fact
-from knowprobe.data.questions import Reading
+from knowprobe.data.facts import Fact, Reading
 from knowprobe.models.encoder import Encoder, map_passages
-from knowprobe.models.family import TOO_LONG
+from knowprobe.models.families.prompting import TOO_LONG
 from knowprobe.models.model import Model
 from knowprobe.models.passages import Passage
 from knowprobe.models.windows import Window, windows

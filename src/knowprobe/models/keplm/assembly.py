@@ -13,7 +13,7 @@ from torch import Tensor
 from knowprobe.errors import KnowprobeError
 from knowprobe.models.keplm.release import Base, Loaded, read_json
 from knowprobe.models.libraries import refusing
-from knowprobe.models.weights import check_weights
+from knowprobe.models.loading.weights import check_weights
 
 Weights = Mapping[str, Tensor]
 

@@ -1,0 +1,1 @@
+"""A reader for each benchmark's files, and what those readers share."""

@@ -1,0 +1,89 @@
+"""Open Entity and FIGER."""
+
+from itertools import groupby
+from pathlib import Path
+from typing import Literal
+
+from pydantic import RootModel
+
+from knowprobe.data.benchmarks.classes import FIGER, OPEN_ENTITY
+from knowprobe.data.benchmarks.mentions import labelled, of_tokens, only_known, splits, wikidata
+from knowprobe.data.facts import Dataset, Fact
+from knowprobe.data.files import Row, read_json, read_lines
+from knowprobe.errors import KnowprobeError
+from knowprobe.requests import Mention
+
+# ERNIE keeps the TAGME links whose confidence is above this.
+_LEAST_CONFIDENCE = 0.3
+
+
+class _Typed(Row):
+    sent: str
+    start: int
+    end: int
+    labels: tuple[str, ...]
+    ents: tuple[tuple[str, int, int, float], ...] = ()
+
+
+class _File(RootModel[list[_Typed]]):
+    pass
+
+
+def read_open_entity(
+    folder: Path, *, split: Literal["test", "dev"] = "test", training: bool = False
+) -> Dataset:
+    def read(part: str) -> list[Fact]:
+        file = folder / "open_entity" / f"{part}.json"
+        return only_known(file, _read_ernie(file), OPEN_ENTITY)
+
+    return splits(read, split, training, OPEN_ENTITY)
+
+
+def read_figer(folder: Path, *, split: Literal["test", "dev"] = "test", training: bool = False) -> Dataset:
+    """The test set is ERNIE's where the folder has it, and else the original file."""
+
+    def read(part: str) -> list[Fact]:
+        file = folder / "figer" / f"{part}.json"
+        original = part == "test" and not file.exists()
+        return _read_bio(file.with_name("exp.label")) if original else _read_ernie(file)
+
+    return splits(read, split, training, FIGER)
+
+
+def _read_ernie(file: Path) -> list[Fact]:
+    facts = []
+    for number, row in enumerate(read_json(file, _File).root, start=1):
+        links = [
+            Mention(start, end, wikidata(entity))
+            for entity, start, end, confidence in row.ents
+            if confidence > _LEAST_CONFIDENCE
+        ]
+        own = (link for link in links if (link.start, link.end) == (row.start, row.end))
+        mention = next(own, Mention(row.start, row.end))
+        facts.append(labelled(f"{file}, row {number}", row.sent, [mention], row.labels, links=links))
+    return facts
+
+
+def _read_bio(file: Path) -> list[Fact]:
+    facts = []
+    # Within a sentence, a line's number and its place among the lines that are not blank grow together.
+    for _, lines in groupby(enumerate(read_lines(file)), key=lambda line: line[1][0] - line[0]):
+        tokens: list[str] = []
+        spans: list[tuple[str, int, int, str]] = []
+        for place, (_, (number, line)) in enumerate(lines):
+            where = f"{file}, line {number}"
+            token, _, tag = line.partition("\t")
+            tokens.append(token)
+            if tag.startswith("B-/"):
+                spans.append((where, place, place, tag[2:]))
+            elif tag.startswith("I-/") and spans and spans[-1][2] == place - 1:
+                spans[-1] = (*spans[-1][:2], place, spans[-1][3])
+            elif tag != "O":
+                raise KnowprobeError(
+                    f"{where}: it should have a token, a tab, and O, B-/type or, within a mention, I-/type."
+                )
+        facts += [
+            labelled(where, " ".join(tokens), [of_tokens(where, tokens, first, last)], types.split(","))
+            for where, first, last, types in spans
+        ]
+    return facts

@@ -1,0 +1,123 @@
+"""FewRel: as few-shot episodes, and in ERNIE's supervised split."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, RootModel
+
+from knowprobe.data.benchmarks.mentions import labelled, of_tokens, splits, wikidata
+from knowprobe.data.facts import Dataset, Fact
+from knowprobe.data.files import Row, read_json
+from knowprobe.errors import KnowprobeError
+from knowprobe.requests import Mention
+
+# Of all episodes together, each counted as often as it is drawn.
+MOST_SENTENCES = 10_000_000
+
+_Tokens = Annotated[tuple[int, ...], Field(min_length=1)]
+_Entity = tuple[str, str, Annotated[tuple[_Tokens, ...], Field(min_length=1)]]
+_Link = tuple[str, int, int, float]
+
+
+class _Instance(Row):
+    tokens: tuple[str, ...]
+    h: _Entity
+    t: _Entity
+
+
+class _Relations(RootModel[dict[str, list[_Instance]]]):
+    pass
+
+
+class _Supervised(Row):
+    text: str
+    label: str
+    ents: tuple[_Link, _Link]
+
+
+class _Rows(RootModel[list[_Supervised]]):
+    pass
+
+
+def read_fewrel(folder: Path, *, split: Literal["test", "dev"] = "test", training: bool = False) -> Dataset:
+    def read(part: str) -> list[Fact]:
+        file = folder / "fewrel" / f"{part}.json"
+        facts = []
+        for number, row in enumerate(read_json(file, _Rows).root, start=1):
+            # The files give 1 for a mention that starts its sentence.
+            ents = [
+                Mention(0 if start == 1 else start, end, wikidata(key)) for key, start, end, _ in row.ents
+            ]
+            facts.append(labelled(f"{file}, row {number}", row.text, ents, [row.label]))
+        return facts
+
+    return splits(read, split, training)
+
+
+def read_fewrel_episodes(
+    folder: Path,
+    *,
+    split: Literal["val_wiki", "val_pubmed", "val_semeval"] = "val_wiki",
+    ways: Annotated[int, Field(ge=2)] = 5,
+    shots: Annotated[int, Field(ge=1)] = 1,
+    episodes: Annotated[int, Field(ge=1)] = 10_000,
+    seed: int = 0,
+) -> Dataset:
+    """Each episode has one query. Queries that shared their support would not be independent items."""
+    file = folder / "fewrel" / f"{split}.json"
+    pools = {
+        relation: [_sentence(f"{file}, {relation}, row {n}", row, relation) for n, row in enumerate(rows, 1)]
+        for relation, rows in sorted(read_json(file, _Relations).root.items())
+    }
+    if ways > len(pools):
+        raise KnowprobeError(f"ways={ways} is too many: {file} has {len(pools)} relations.")
+    if shots >= (fewest := min(map(len, pools.values()))):
+        raise KnowprobeError(
+            f"shots={shots} leaves no query: a relation in {file} has only {fewest} sentences."
+        )
+    if episodes > (most := MOST_SENTENCES // (ways * shots + 1)):
+        raise KnowprobeError(
+            f"episodes={episodes} is too many. With these ways and shots, use at most {most}."
+        )
+
+    relations, facts = list(pools), []
+    for episode in range(episodes):
+        lots = _lots(seed, episode)
+        options = tuple(relations[index] for index in _distinct(lots, ways, len(relations)))
+        gold = next(lots) % ways
+        drawn = [
+            [pools[name][index] for index in _distinct(lots, shots + (way == gold), len(pools[name]))]
+            for way, name in enumerate(options)
+        ]
+        query = drawn[gold].pop()
+        support = tuple(map(tuple, drawn))
+        facts.append(replace(query, options=options, gold=gold, support=support, copy=episode))
+    return Dataset(facts, sum(map(len, pools.values())))
+
+
+def _sentence(where: str, row: _Instance, relation: str) -> Fact:
+    """As in the authors' code, only an entity's first mention counts."""
+    mentions = [
+        of_tokens(where, row.tokens, places[0][0], places[0][-1], key) for _, key, places in (row.h, row.t)
+    ]
+    return labelled(where, " ".join(row.tokens), mentions, [relation])
+
+
+def _lots(seed: int, episode: int) -> Iterator[int]:
+    """Random numbers of 64 bits, which no library's version and no other episode changes."""
+    for block in count():
+        content = hashlib.sha512(f"{seed} {episode} {block}".encode()).digest()
+        yield from (int.from_bytes(content[start : start + 8]) for start in range(0, len(content), 8))
+
+
+def _distinct(lots: Iterator[int], wanted: int, size: int) -> list[int]:
+    """The start of a Fisher-Yates shuffle of range(size)."""
+    swapped: dict[int, int] = {}
+    for place in range(wanted):
+        other = place + next(lots) % (size - place)
+        swapped[place], swapped[other] = swapped.get(other, other), swapped.get(place, place)
+    return [swapped[place] for place in range(wanted)]

@@ -1,0 +1,184 @@
+"""LAMA's four parts with their negations, and misprimed LAMA."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from pydantic import AliasChoices, Field
+
+from knowprobe.data.benchmarks.wikidata import agreed_ids
+from knowprobe.data.facts import Dataset, Fact, prompt_from
+from knowprobe.data.files import Row, read_jsonl, read_lines
+from knowprobe.requests import BLANK, Vocabulary, vocabulary_of
+
+# The release gives the first two the negations of other relations, and the third may lack its "not".
+_REPAIRED = {
+    "P103": "The native language of [X] is not [Y] .",
+    "P190": "[X] and [Y] are not twin cities .",
+    "P159": "The headquarter of [X] is not in [Y] .",
+}
+_GOOGLE_RE = {
+    "place_of_birth": ("[X] was born in [Y] .", "[X] was not born in [Y] ."),
+    "date_of_birth": ("[X] (born [Y]).", "[X] (not born [Y])."),
+    "place_of_death": ("[X] died in [Y] .", "[X] did not die in [Y] ."),
+}
+_MOST_WORDS = 100
+
+
+class _Relation(Row):
+    relation: str = Field(pattern=r"^\w+$")
+    template: str = Field(pattern=r"\[Y\]")
+    template_negated: str | None = None
+    label: str = ""
+
+
+class _Judgment(Row):
+    judgment: str
+
+
+class _Triple(Row):
+    sub_label: str | None = None
+    obj_label: str | None = None
+    judgments: tuple[_Judgment, ...] = ()
+
+
+class _Labelled(_Triple):
+    """Only ConceptNet's rows may lack a label."""
+
+    sub_label: str = Field(pattern=r"\S")
+    obj_label: str = Field(pattern=r"\S")
+    sub_uri: str | None = Field(None, validation_alias=AliasChoices("sub_uri", "sub_w"))
+    obj_uri: str | None = Field(None, validation_alias=AliasChoices("obj_uri", "obj_w"))
+
+
+class _Sentence(_Triple):
+    masked_sentences: tuple[str, ...]
+    negated: tuple[str, ...] | None = None
+    masked_misprimed: tuple[str, ...] | None = None
+
+
+def read_trex(folder: Path, *, negated: bool = False, typed: bool = False) -> Dataset:
+    """With `typed`, every fact, with its relation's objects as options. Else those in the vocabulary."""
+    relations = read_jsonl(folder / "lama" / "relations.jsonl", _Relation)
+    files = {
+        folder / "lama" / "TREx" / f"{row.relation}.jsonl": (
+            row.relation,
+            row.template,
+            row.template_negated and _REPAIRED.get(row.relation, row.template_negated),
+        )
+        for row in relations
+    }
+    dataset = _read_triples(files, None if typed else _vocabulary(folder), negated)
+    return replace(dataset, labels={row.relation: row.label for row in relations if row.label})
+
+
+def trex_templates(folder: Path) -> dict[str, str]:
+    return {row.relation: row.template for row in read_jsonl(folder / "lama" / "relations.jsonl", _Relation)}
+
+
+def read_google_re(folder: Path, *, negated: bool = False) -> Dataset:
+    files = {
+        folder / "lama" / "Google_RE" / f"{name}_test.jsonl": (name, *pair)
+        for name, pair in _GOOGLE_RE.items()
+    }
+    return _read_triples(files, _vocabulary(folder), negated)
+
+
+def read_sentences(folder: Path, *, part: str, negated: bool = False) -> Dataset:
+    """ConceptNet or SQuAD, whose rows bring their own sentences."""
+    rows, vocabulary = read_jsonl(folder / "lama" / part / "test.jsonl", _Sentence), _vocabulary(folder)
+    facts = _sentence_facts(((part, row, row.negated) for row in rows), vocabulary)
+    return Dataset(_in_form(facts, negated), len(rows), vocabulary)
+
+
+def read_misprimed(folder: Path, *, primes: str) -> Dataset:
+    rows = [
+        (file.stem.removesuffix(f"_{primes}"), row, row.masked_misprimed)
+        for file in sorted((folder / "misprimed").glob(f"*/{primes}/**/*.jsonl"))
+        for row in read_jsonl(file, _Sentence)
+    ]
+    vocabulary = _vocabulary(folder)
+    return Dataset(_in_form(_sentence_facts(rows, vocabulary), True), len(rows), vocabulary)
+
+
+def _vocabulary(folder: Path) -> Vocabulary:
+    return vocabulary_of(tuple(word for _, word in read_lines(folder / "lama" / "common_vocab_cased.txt")))
+
+
+def _read_triples(
+    files: Mapping[Path, tuple[str, str, str | None]], vocabulary: Vocabulary | None, negated: bool
+) -> Dataset:
+    words = frozenset(vocabulary.words) if vocabulary else None
+    facts, count = [], 0
+    for file, (relation, template, negation) in files.items():
+        # relations.jsonl lists five relations that were never released.
+        if not file.is_file() or (negated and not negation):
+            continue
+        rows = read_jsonl(file, _Labelled)
+        count += len(rows)
+        usable = [(pair, row) for row in rows if (pair := _usable(row, words))]
+        pairs = agreed_ids((pair, row.sub_uri) for pair, row in usable)
+        answer_ids = agreed_ids((pair, row.obj_uri) for pair, row in usable)
+        objects = defaultdict(list)
+        for subject, answer in pairs:
+            objects[subject].append(answer)
+        options = () if vocabulary else tuple(sorted({answer for _, answer in pairs}))
+        place = {option: index for index, option in enumerate(options)}
+        facts += [
+            Fact(
+                relation,
+                subject,
+                answer,
+                (prompt_from(template, subject.strip()),),
+                contrast=prompt_from(negation, subject.strip()) if negated and negation else None,
+                options=options,
+                gold=place.get(answer),
+                also_true=tuple(sorted(other for other in objects[subject] if other != answer)),
+                entity=entity,
+                answer_entity=answer_ids[subject, answer],
+            )
+            for (subject, answer), entity in pairs.items()
+        ]
+    return Dataset(facts, count, vocabulary)
+
+
+def _sentence_facts(
+    rows: Iterable[tuple[str, _Sentence, tuple[str, ...] | None]], vocabulary: Vocabulary
+) -> list[Fact]:
+    words = frozenset(vocabulary.words)
+    facts = []
+    for group, row, contrast in rows:
+        prompt = _prompt(row.masked_sentences)
+        if (pair := _usable(row, words)) and len(prompt.split()) <= _MOST_WORDS:
+            facts.append(Fact(group, *pair, (prompt,), _prompt(contrast or ()) or None))
+    answers = defaultdict(set)
+    for fact in facts:
+        answers[fact.prompts].add(fact.answer or "")
+    return [replace(fact, also_true=tuple(sorted(answers[fact.prompts] - {fact.answer}))) for fact in facts]
+
+
+def _in_form(facts: list[Fact], contrasted: bool) -> list[Fact]:
+    """Those with a contrast, or all without it. LAMA counts a sentence as often as it occurs."""
+
+    def numbered(chosen: Iterable[Fact]) -> Iterator[Fact]:
+        seen = Counter[Fact]()
+        for fact in chosen:
+            yield replace(fact, copy=seen[fact])
+            seen[fact] += 1
+
+    if contrasted:
+        return list(numbered(fact for fact in facts if fact.contrast))
+    return list(numbered(replace(fact, contrast=None) for fact in facts))
+
+
+def _usable(row: _Triple, words: frozenset[str] | None) -> tuple[str, str] | None:
+    """The subject and object of a row that passes LAMA's filters."""
+    if row.sub_label is None or row.obj_label is None or (words is not None and row.obj_label not in words):
+        return None
+    yes = sum(vote.judgment == "yes" for vote in row.judgments)
+    return (row.sub_label, row.obj_label) if 2 * yes >= len(row.judgments) else None
+
+
+def _prompt(sentences: tuple[str, ...]) -> str:
+    return " ".join(sentences).replace("[MASK]", BLANK).strip()

@@ -1,0 +1,112 @@
+"""Short stories with options to choose from: CosmosQA and the Story Cloze Test."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeInt
+
+from knowprobe.data.benchmarks.columns import read_columns
+from knowprobe.data.benchmarks.mentions import numbered
+from knowprobe.data.facts import Dataset, Fact
+from knowprobe.data.files import Row, read_jsonl
+from knowprobe.data.shots import with_shots
+from knowprobe.requests import BLANK
+
+_Text = Annotated[str, Field(pattern=r"\S")]
+
+
+class _Hidden(Row):
+    id: str
+    context: _Text
+    question: _Text
+    answer0: str
+    answer1: str
+    answer2: str
+    answer3: str
+
+
+class _Cosmos(_Hidden):
+    label: int = Field(ge=0, le=3)
+
+
+class _Story(Row):
+    InputStoryid: str
+    InputSentence1: _Text
+    InputSentence2: _Text
+    InputSentence3: _Text
+    InputSentence4: _Text
+    RandomFifthSentenceQuiz1: _Text
+    RandomFifthSentenceQuiz2: _Text
+    AnswerRightEnding: int = Field(ge=1, le=2)
+
+
+def read_cosmosqa(
+    folder: Path,
+    *,
+    split: Literal["dev", "test"] = "dev",
+    shots: NonNegativeInt | None = None,
+    seed: int = 0,
+    training: bool = False,
+) -> Dataset:
+    def read(part: str) -> list[Fact]:
+        if part == "test":
+            return [_question(row, None) for row in read_jsonl(folder / "cosmosqa" / "test.jsonl", _Hidden)]
+        rows = read_columns(folder / "cosmosqa" / ("valid.csv" if part == "dev" else "train.csv"), _Cosmos)
+        return [_question(row, row.label) for row in rows]
+
+    return _dataset(read, split, shots, seed, training)
+
+
+def read_story_cloze(
+    folder: Path,
+    *,
+    split: Literal["test", "dev"] = "test",
+    shots: NonNegativeInt | None = None,
+    seed: int = 0,
+    training: bool = False,
+) -> Dataset:
+    """Its training stories have no wrong endings, so the validation set stands in for them."""
+
+    def read(part: str) -> list[Fact]:
+        return list(
+            map(
+                _ending,
+                read_columns(folder / "story_cloze" / ("test.csv" if part == "test" else "val.csv"), _Story),
+            )
+        )
+
+    return _dataset(read, split, shots, seed, training)
+
+
+def _dataset(
+    read: Callable[[str], list[Fact]], split: str, shots: int | None, seed: int, training: bool
+) -> Dataset:
+    facts = numbered(read(split))
+    if training:
+        train = read("train")
+        return Dataset(facts, len(facts), train=train, train_rows=len(train))
+    return Dataset(with_shots(facts, read("train"), shots, seed) if shots else facts, len(facts))
+
+
+def _question(row: _Hidden, gold: int | None) -> Fact:
+    context, question = row.context.strip(), row.question.strip()
+    prompt = f"{context}\nQuestion: {question}\nAnswer: {BLANK}"
+    return _fact(
+        f"{context} {question}", prompt, (row.answer0, row.answer1, row.answer2, row.answer3), gold, row.id
+    )
+
+
+def _ending(row: _Story) -> Fact:
+    sentences = row.InputSentence1, row.InputSentence2, row.InputSentence3, row.InputSentence4
+    story, endings = (
+        " ".join(map(str.strip, sentences)),
+        (row.RandomFifthSentenceQuiz1, row.RandomFifthSentenceQuiz2),
+    )
+    return _fact(story, f"{story} {BLANK}", endings, row.AnswerRightEnding - 1, row.InputStoryid)
+
+
+def _fact(subject: str, prompt: str, options: tuple[str, ...], gold: int | None, source_id: str) -> Fact:
+    options = tuple(map(str.strip, options))
+    answer = None if gold is None else options[gold]
+    return Fact("all", subject, answer, (prompt,), options=options, gold=gold, source_id=source_id)

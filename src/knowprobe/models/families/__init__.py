@@ -1,0 +1,1 @@
+"""How masked, causal and seq2seq models are asked."""

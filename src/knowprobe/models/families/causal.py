@@ -1,0 +1,46 @@
+"""Causal models: GPT and its kin."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from knowprobe.engine.reads import PAD, Reads, lengths_of
+from knowprobe.models.families.prompting import Sentences, Targets, estimate, scored_tokens
+from knowprobe.models.marks import bare
+from knowprobe.models.tokens import Tokens, surround
+from knowprobe.requests import BLANK, Score
+
+
+@dataclass(frozen=True)
+class Causal:
+    tokens: Tokens
+    start: list[int]
+    """What the tokenizer puts before a text, or else one start token."""
+
+    def fill(self, prompts: Sequence[str]) -> Reads:
+        left = [prompt.partition(BLANK)[0].rstrip() for prompt in prompts]
+        ids = surround(self.tokens.encode(left).ids, self.start)
+        return Reads(ids, np.arange(len(ids)), lengths_of(ids) - 1)
+
+    def score(self, sentences: Sentences) -> Targets:
+        """From the option, or from the first word, through the end of the sentence."""
+        plain = sentences.encoded.ids
+        first = np.zeros_like(sentences.first) if sentences.request.scope == "sentence" else sentences.first
+        # A start token goes in where the tokenizer adds one, or where the first word is itself scored.
+        from_the_top = np.bincount(sentences.prompt_of, (first == 0) & (sentences.stop > 0)) > 0
+        wanted = from_the_top[sentences.prompt_of] | bool(self.tokens.opening)
+        if sentences.request.chat:  # A chat template may bring its own.
+            wanted &= plain[:, 0] != self.start[0]
+        unchanged = np.pad(plain, ((0, 0), (0, len(self.start))), constant_values=PAD)
+        ids = np.where(wanted[:, None], surround(plain, self.start), unchanged)
+
+        shift = wanted * len(self.start)
+        first = np.maximum(first + shift, 1)
+        options, positions = scored_tokens(ids, first, np.maximum(sentences.lengths + shift - first, 0))
+        # A token is predicted at the position before it.
+        return Targets(Reads(ids, options, positions - 1), bare(ids[options, positions]), options)
+
+    def tokens_needed(self, request: Score) -> float:
+        before, _, after = request.prompt.partition(BLANK)
+        return estimate(before) + estimate("".join(request.options)) + len(request.options) * len(after) / 4

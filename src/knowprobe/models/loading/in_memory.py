@@ -1,0 +1,150 @@
+"""A model that the caller has loaded. It is scored where and as it is, and left as it was."""
+
+import hashlib
+import json
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from knowprobe.errors import KnowprobeError
+from knowprobe.hashing import digest
+from knowprobe.models.loading.load import check_vocabulary, family_of
+from knowprobe.models.model import Model
+
+
+class InMemory:
+    """It says of itself what a `Checkpoint` does."""
+
+    revision = folder = None
+    takes_entities = False
+
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        model = _unwrapped(model)
+        self._adapter = model if hasattr(model, "get_base_model") else None
+        self._module, self._tokenizer = model.get_base_model() if self._adapter else model, tokenizer
+        if not isinstance(self._module, transformers.PreTrainedModel) or tokenizer is None:
+            raise KnowprobeError("Give a Hub id, a folder, or a transformers model together with tokenizer=.")
+        if any(map(_is_shard, self._module.parameters())):
+            raise KnowprobeError(
+                "The model's weights are sharded over processes (FSDP or DeepSpeed ZeRO-3). "
+                "Save checkpoints, and score their folders."
+            )
+        peft = getattr(self._adapter, "active_peft_config", None)
+        if peft and (peft.is_prompt_learning or getattr(peft, "alora_invocation_tokens", None)):
+            raise KnowprobeError("The adapter adds tokens of its own, which is not supported. LoRA is.")
+        config = self._module.config
+        self.name: str = Path(config.name_or_path).name or type(self._module).__name__
+        settings = config.to_dict().get("quantization_config")
+        self.quantization: str | None = str(settings.get("quant_method")) if settings else None
+
+    @cached_property
+    def weights_digest(self) -> str:
+        return weights_digest(self._module)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        config = self._module.config.to_json_string(use_diff=False).replace(self._module.name_or_path, "")
+        # An adapter's scale, and whether it is switched on, are in no tensor.
+        adapters = [
+            (str(layer.scaling), layer.active_adapters, layer.disable_adapters)
+            for layer in self._module.modules()
+            if hasattr(layer, "disable_adapters") and hasattr(layer, "scaling")
+        ]
+        return digest(self.weights_digest, config, adapters, *tokenizer_content(self._tokenizer))
+
+    @contextmanager
+    def opened(self, batch_size: int | None) -> Iterator[Model]:
+        module = self._module
+        check_vocabulary(self._tokenizer, module, "the tokenizer", "the model")
+        predicts = module.get_output_embeddings() is not None
+        headless = None if predicts else f"{type(module).__name__} has no head that predicts words"
+        with as_written(self._adapter or module):
+            yield Model(
+                module.eval(),
+                self._tokenizer,
+                family_of(module.config, self.name),
+                batch_size,
+                bool(self.quantization),
+                headless,
+                self._adapter,
+            )
+
+
+def weights_digest(module: torch.nn.Module) -> str:
+    weights = hashlib.sha256()
+    for name, tensor in module.state_dict().items():
+        if tensor.is_meta:
+            raise KnowprobeError("Some of the model's weights are offloaded. Give its folder or Hub id.")
+        weights.update(f"{name.replace('_orig_mod.', '')} {tensor.dtype} {tensor.shape}".encode())
+        weights.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy())
+    return weights.hexdigest()
+
+
+def tokenizer_content(tokenizer: Any) -> tuple[object, ...]:
+    rules = (
+        json.loads(tokenizer.backend_tokenizer.to_str()) if hasattr(tokenizer, "backend_tokenizer") else {}
+    )
+    # Each call of a tokenizer sets these two.
+    rules |= {"truncation": None, "padding": None}
+    return rules, tokenizer.get_vocab(), tokenizer.special_tokens_map, tokenizer.chat_template
+
+
+@contextmanager
+def same_random_state() -> Iterator[None]:
+    """Afterwards torch, on every device, numpy and Python draw what they would have drawn."""
+    python, numpy = random.getstate(), np.random.get_state()
+    gpu = torch.accelerator.current_accelerator(check_available=True)
+    gpus = range(torch.accelerator.device_count() if gpu else 0)
+    try:
+        with torch.random.fork_rng(gpus, device_type=gpu.type if gpu else "cuda"):
+            yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+
+
+def _unwrapped(model: Any) -> Any:
+    """Without `torch.compile`'s, DDP's, DataParallel's and DeepSpeed's shells."""
+    while isinstance(model, torch.nn.Module) and not isinstance(model, transformers.PreTrainedModel):
+        inner = model._modules.get("_orig_mod", model._modules.get("module"))
+        if inner is None:
+            break
+        model = inner
+    return model
+
+
+def _is_shard(weight: torch.Tensor) -> bool:
+    return any(hasattr(weight, mark) for mark in ("device_mesh", "_fsdp_flattened", "ds_id"))
+
+
+@contextmanager
+def as_written(module: Any) -> Iterator[None]:
+    """The module computes as it was written, whatever a training has put on it and around it.
+
+    Its attributes are then put back. These are the modes, and what a pass replaces, such as rotary tables.
+    """
+    before = [(part, dict(vars(part)), dict(part._buffers)) for part in module.modules()]
+    try:
+        for part, own, _ in before:
+            # accelerate's would autocast. A compiled one would call this module even from a trainable copy.
+            if forward := own.get("_original_forward", own.get("forward")):
+                part.forward = getattr(forward, "_torchdynamo_orig_callable", forward)
+        with (
+            torch.compiler.set_stance("force_eager"),
+            torch.autocast(module.device.type, enabled=False),
+            torch.inference_mode(False),
+            torch.enable_grad(),
+        ):
+            yield
+    finally:
+        for part, own, buffers in before:
+            for current, kept in ((vars(part), own), (part._buffers, buffers)):
+                current.clear()
+                current.update(kept)

@@ -1,0 +1,129 @@
+"""Loads a checkpoint, and refuses one that would give plausible but wrong scores."""
+
+from collections.abc import Collection
+from typing import Any
+
+import transformers
+from tokenizers import processors
+from transformers.models.auto import modeling_auto
+
+from knowprobe.engine.devices import choose_device
+from knowprobe.engine.network import Family
+from knowprobe.errors import KnowprobeError
+from knowprobe.models.libraries import quiet, refusing
+from knowprobe.models.loading.checkpoint import HEAD_FILE, Checkpoint
+from knowprobe.models.loading.weights import AUTO_CLASSES, adapt, load_module
+from knowprobe.models.model import Model
+
+
+def load_model(
+    checkpoint: Checkpoint,
+    *,
+    device: str | None = None,
+    batch_size: int | None = None,
+    trust_remote_code: bool = False,
+) -> Model:
+    place, base, release = choose_device(device), checkpoint.base or checkpoint, checkpoint.release
+    with quiet():
+        if release and release.load:
+            with refusing(checkpoint.name):
+                loaded = release.load()
+                module = loaded.module.to(choose_device(None) if place == "auto" else place)
+            family: Family = family_of(module.config, base.name) if _is_stock(module.config) else "masked"
+            tokenizer, headless = loaded.tokenizer, loaded.headless
+        else:
+            with refusing(base.folder / "config.json"):
+                config = _config(base, trust_remote_code)
+            family = family_of(config, base.name)
+            tokenizer = _tokenizer(checkpoint if checkpoint.has_tokenizer else base, trust_remote_code)
+            module, headless = load_module(base, config, family, place, trust_remote_code)
+        adapter = adapt(module, checkpoint) if checkpoint.base else None
+        source = tokenizer.name_or_path or checkpoint.folder
+        check_vocabulary(tokenizer, module, f"the tokenizer in {source}", checkpoint.weights[0].name)
+        with refusing(checkpoint.name):
+            head_file = checkpoint.folder / HEAD_FILE
+            return Model(
+                module.eval(),
+                tokenizer,
+                family,
+                batch_size,
+                bool(base.quantization),
+                headless,
+                adapter,
+                head_file if head_file.exists() else None,
+                release.entity_input(module) if release and release.entity_input else None,
+            )
+
+
+def _is_stock(config: Any) -> bool:
+    return config.model_type in transformers.CONFIG_MAPPING
+
+
+def _config(checkpoint: Checkpoint, trusted: bool) -> Any:
+    stock = checkpoint.config.get("model_type") in transformers.CONFIG_MAPPING
+    named = checkpoint.config.get("architectures") or ()
+    # Remote code may reuse a stock model's type and weights, and still compute something else.
+    own_class = not stock or not all(hasattr(transformers, name) for name in named)
+    if "auto_map" in checkpoint.config and own_class and not trusted:
+        raise KnowprobeError(
+            f"{checkpoint.name} has Python code of its own. Read it, then pass --trust-remote-code."
+        )
+    if "model_type" not in checkpoint.config and "auto_map" not in checkpoint.config:
+        raise KnowprobeError(
+            f"{checkpoint.folder / 'config.json'} names no model type. "
+            'For a plain BERT, add "model_type": "bert".'
+        )
+    return transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=trusted)
+
+
+def family_of(config: Any, name: str) -> Family:
+    def has(family: Family, mapping: Collection[str]) -> bool:
+        return config.model_type in mapping or AUTO_CLASSES[family] in getattr(config, "auto_map", ())
+
+    masked = has("masked", modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES)
+    causal = has("causal", modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES)
+    if config.is_encoder_decoder:
+        if has("seq2seq", modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES):
+            return "seq2seq"
+    elif causal and (not masked or getattr(config, "is_decoder", False) or getattr(config, "causal", False)):
+        return "causal"
+    elif masked:
+        return "masked"
+    raise KnowprobeError(
+        f"{name} is a '{config.model_type}' model, not a masked, causal or seq2seq language model."
+    )
+
+
+def _tokenizer(checkpoint: Checkpoint, trusted: bool) -> Any:
+    # Without its files, transformers would make an empty tokenizer and say nothing.
+    if not checkpoint.has_tokenizer:
+        raise KnowprobeError(
+            f"{checkpoint.folder} has no tokenizer.json or vocabulary file. Save the tokenizer there."
+        )
+    with refusing(f"the tokenizer in {checkpoint.folder}"):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=trusted)
+    if getattr(tokenizer, "task", None):  # A tuned LUKE's would insist on marking mentions itself.
+        tokenizer.task = None
+    if hasattr(tokenizer, "entity_vocab"):  # In transformers 5.17, LUKE's leaves <s> and </s> off plain text.
+        ends = ((tokenizer.sep_token, tokenizer.sep_token_id), (tokenizer.cls_token, tokenizer.cls_token_id))
+        tokenizer.backend_tokenizer.post_processor = processors.RobertaProcessing(*ends)
+        # It would not save entities that it has read from a file.
+        tokenizer.init_kwargs["entity_vocab"] = tokenizer.entity_vocab
+    return tokenizer
+
+
+def check_vocabulary(tokenizer: Any, module: Any, tokenizer_name: str, weights_name: str) -> None:
+    rows = module.get_input_embeddings().weight.shape[0]
+    # Some releases list special tokens that the model has no row for. Text never becomes those.
+    idle = {index for index, token in tokenizer.added_tokens_decoder.items() if token.special}
+    idle -= {
+        tokenizer.mask_token_id,
+        tokenizer.unk_token_id,
+        tokenizer.bos_token_id,
+        *tokenizer("a")["input_ids"],
+    }
+    if (largest := max(set(tokenizer.get_vocab().values()) - idle, default=0)) >= rows:
+        raise KnowprobeError(
+            f"There are {largest + 1:,} ids in {tokenizer_name}, but the embedding table in "
+            f"{weights_name} has {rows:,} rows. Use the model's own tokenizer."
+        )

@@ -1,0 +1,187 @@
+"""Puts a checkpoint's weights into a stock module, and accounts for every one of them."""
+
+import copy
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from pickle import UnpicklingError
+from typing import Any
+
+import torch
+import transformers
+from accelerate import init_empty_weights
+from transformers.modeling_utils import load_state_dict
+
+from knowprobe.engine.arithmetic import HALVES
+from knowprobe.engine.network import Family
+from knowprobe.errors import KnowprobeError
+from knowprobe.models.libraries import refusing
+from knowprobe.models.loading.checkpoint import Checkpoint
+
+AUTO_CLASSES: dict[Family, str] = {
+    "masked": "AutoModelForMaskedLM",
+    "causal": "AutoModelForCausalLM",
+    "seq2seq": "AutoModelForSeq2SeqLM",
+}
+_TUNED = re.compile(r"For(\w+Classification|MultipleChoice|QuestionAnswering)$")
+# Heads of other pretraining objectives, and constants that old versions of transformers saved.
+_HARMLESS = re.compile(
+    r"(^|\.)(pooler|seq_relationship|sop_classifier)\."
+    r"|\.(position_ids|token_type_ids|inv_freq|masked_bias|attn\.bias|attention\.bias)$"
+)
+# DeBERTa's and ELECTRA's pretraining heads, which no stock class reads. The encoder below them is whole.
+_FOREIGN_HEAD = re.compile(r"^(lm|mask|discriminator)_predictions\.")
+
+
+def load_module(
+    checkpoint: Checkpoint, config: Any, family: Family, place: object, trusted: bool
+) -> tuple[Any, str | None]:
+    """The module, and why it cannot predict words if it cannot. It may still do tasks that bring a head."""
+    names = (
+        name for name in config.architectures or () if _TUNED.search(name) and hasattr(transformers, name)
+    )
+    tuned = next(names, None)
+    files = {file: _contents(file) for file in checkpoint.weights}
+
+    def load(dtype: torch.dtype | str) -> tuple[Any, Any]:
+        with refusing(checkpoint.name):
+            loaded: tuple[Any, Any] = getattr(transformers, tuned or AUTO_CLASSES[family]).from_pretrained(
+                checkpoint.folder,
+                config=copy.deepcopy(config),
+                dtype=dtype,
+                device_map=place,
+                trust_remote_code=trusted,
+                ignore_mismatched_sizes=True,
+                output_loading_info=True,
+            )
+        return loaded
+
+    dtype = "auto" if checkpoint.quantization else _stored_dtype(files)
+    module, report = load(dtype)
+    if dtype in HALVES and not _undo_rounding(module, files):
+        del module
+        module, report = load(torch.float32)
+
+    missing = {*report["missing_keys"], *(entry[0] for entry in report["mismatched_keys"])}
+    # A tuned head may read the pooler.
+    missing = {name for name in missing if not _HARMLESS.search(name) or (tuned and "pooler" in name)}
+    if config.model_type == "luke" and not tuned:
+        missing = _complete_luke(module, missing)
+    # T5 ties its output matrix to the input's when the file has none, whatever the config says.
+    if (
+        family == "seq2seq"
+        and checkpoint.config.get("tie_word_embeddings") is False
+        and hasattr(module, "lm_head")
+    ):
+        missing |= {"lm_head.weight"}.difference(*files.values())
+    foreign = {name for name in report["unexpected_keys"] if _FOREIGN_HEAD.search(name)}
+    head = set() if tuned else missing - body_weights(module, family)
+    check_weights(
+        checkpoint.name, type(module).__name__, missing - head, set(report["unexpected_keys"]) - foreign
+    )
+    if tuned:
+        return module, f"{checkpoint.name} is a {tuned}, which has no head that predicts words"
+    if head:
+        return module, f"{checkpoint.name} lacks the weights that predict words: {_listed(head)}"
+    return module, f"{checkpoint.name} has a head of its own: {_listed(foreign)}" if foreign else None
+
+
+def _complete_luke(module: Any, missing: set[str]) -> set[str]:
+    """transformers leaves LUKE's output matrix random when the file omits it as a repeat."""
+    if "lm_head.decoder.weight" in missing and module.config.tie_word_embeddings:
+        module.lm_head.decoder.weight = torch.nn.Parameter(
+            module.get_input_embeddings().weight.detach().clone()
+        )
+        missing = missing - {"lm_head.decoder.weight"}
+    # No task predicts entities.
+    return {name for name in missing if not name.startswith("entity_predictions.")}
+
+
+def adapt(module: Any, adapter: Checkpoint) -> Any:
+    """Puts the adapter's layers into the module. They are not merged, which would round them."""
+    import peft
+
+    _contents(adapter.weights[0])
+    with refusing(f"the adapter {adapter.name}"):
+        config = peft.PeftConfig.from_pretrained(str(adapter.folder))
+        if config.is_prompt_learning or getattr(config, "alora_invocation_tokens", None):
+            raise KnowprobeError(f"{adapter.name} adds tokens of its own, which is not supported. LoRA is.")
+        wrapped = peft.PeftModel(module, config)
+        report = wrapped.load_adapter(str(adapter.folder), "default")
+    check_weights(adapter.name, "the base model", report.missing_keys, report.unexpected_keys)
+    return wrapped
+
+
+def _contents(file: Path) -> dict[str, torch.Tensor]:
+    """A file's tensors, without their values."""
+    try:
+        found = load_state_dict(str(file), map_location="meta")
+    except UnpicklingError as error:
+        raise KnowprobeError(
+            f"{file} is damaged, or is a pickle that would run code. Save it as safetensors."
+        ) from error
+    except Exception as error:
+        raise KnowprobeError(f"{file} is cut off or damaged. Copy or download it again.") from error
+    return {
+        name: tensor
+        for name, tensor in found.items()
+        if torch.is_tensor(tensor) and not _HARMLESS.search(name)
+    }
+
+
+def _stored_dtype(files: Mapping[Path, Mapping[str, torch.Tensor]]) -> torch.dtype:
+    """That of most weights. A config may name a narrower one than the files hold."""
+    sizes = Counter[torch.dtype]()
+    for tensors in files.values():
+        for tensor in tensors.values():
+            sizes[tensor.dtype] += tensor.numel()
+    return next((dtype for dtype in HALVES if 2 * sizes[dtype] > sizes.total()), torch.float32)
+
+
+def _undo_rounding(module: Any, files: Mapping[Path, Mapping[str, torch.Tensor]]) -> bool:
+    """Loading in 16 bits rounds what is stored in 32, and tables such as sinusoids. True if all is mended."""
+    dtype, own = _stored_dtype(files), module.state_dict(keep_vars=True)
+    for file, tensors in files.items():
+        wide = [
+            name for name, tensor in tensors.items() if tensor.is_floating_point() and tensor.dtype != dtype
+        ]
+        if not all(
+            name in own and own[name].shape == tensors[name].shape and not own[name].is_meta for name in wide
+        ):
+            return False
+        values = load_state_dict(str(file)) if wide else {}
+        for name in wide:
+            own[name].data = values[name].to(own[name].device, torch.float32, copy=True)
+    if computed := {
+        name: table for name, table in module.named_buffers() if table.dtype in HALVES and name not in own
+    }:
+        with init_empty_weights(include_buffers=False):
+            exact = type(module)._from_config(copy.deepcopy(module.config), dtype=torch.float32)
+        for name, table in computed.items():
+            table.data = exact.get_buffer(name).to(table.device)
+    return True
+
+
+def body_weights(module: Any, family: Family) -> set[str]:
+    """The names of the weights that encode a text."""
+    body = module.get_encoder() if family == "seq2seq" else module.base_model
+    needed = {id(tensor) for tensor in body.state_dict(keep_vars=True).values()}
+    return {name for name, tensor in module.state_dict(keep_vars=True).items() if id(tensor) in needed}
+
+
+def check_weights(model: str, consumer: str, missing: Collection[str], unused: Collection[str]) -> None:
+    if missing:
+        raise KnowprobeError(
+            f"{model} lacks weights that {consumer} needs, or has them in another shape: "
+            f"{_listed(missing)}. They would be random. Check that config.json belongs to these weights."
+        )
+    if unused := [name for name in unused if not _HARMLESS.search(name)]:
+        raise KnowprobeError(
+            f"{model} has weights that {consumer} would drop: {_listed(unused)}. "
+            "The scores would be another model's. If they play no part, save the checkpoint without them."
+        )
+
+
+def _listed(names: Collection[str]) -> str:
+    return ", ".join(sorted(names)[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
