@@ -62,14 +62,14 @@ class Obvious:
         if self.family == "causal":
             first = 0 if scope == "sentence" else first
             lead = self.start() if first == 0 else self.opening
-            return self._summed(lead + ids, len(lead) + first)
+            return self.summed(lead + ids, len(lead) + first)
         source = self.tokenizer(before + self.blank + after)["input_ids"]
         lead = self.start() + ([] if self.is_t5 else ids[:first])
         if self.is_t5 and scope == "reply":
             source, lead = self.tokenizer(before.rstrip())["input_ids"], lead[:1]
-        return self._summed(lead + ids[first:stop], len(lead), source)
+        return self.summed(lead + ids[first:stop], len(lead), source)
 
-    def _summed(self, ids, first, source=None):
+    def summed(self, ids, first, source=None):
         table = self.log_probs(ids, source)
         return sum(table[place - 1, ids[place]].item() for place in range(first, len(ids)))
 

@@ -10,7 +10,8 @@ import pytest
 from tiny import CHAT, make_tokenizer, save_tiny
 
 import knowprobe
-from knowprobe.data.own_facts import plain_template, read_facts
+from knowprobe.data.own_facts import read_facts
+from knowprobe.data.relation_names import plain_template
 from knowprobe.errors import KnowprobeError
 from knowprobe.requests import shown
 

@@ -110,9 +110,7 @@ def test_a_chat_has_one_start_token_at_most_and_never_lacks_the_tokenizers(adds_
         [{"role": "user", "content": "Where?\nAnswer:"}], tokenize=False, add_generation_prompt=True
     )
     prompt = obvious.bare("<s>" + text if adds_start and not text.startswith("<s>") else text)
-    expected = [
-        obvious._summed(prompt + obvious.bare(option), len(prompt)) for option in ("Rome", "New York")
-    ]
+    expected = [obvious.summed(prompt + obvious.bare(option), len(prompt)) for option in ("Rome", "New York")]
     np.testing.assert_allclose(answer.scores, expected, atol=1e-4)
 
 

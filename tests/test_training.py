@@ -18,7 +18,8 @@ from knowprobe.models.model import Model
 from knowprobe.models.passages import with_mentions
 from knowprobe.requests import Mention
 from knowprobe.training import loop
-from knowprobe.training.heads import Classifier, Labels
+from knowprobe.training.heads import Labels
+from knowprobe.training.learners import Classifier
 
 TYPES = {"Rome": ["location", "place"], "Oslo": ["person"], "Lima": []}
 TYPING_CLASSES = ["entity", "event", "group", "location", "object", "organization", "person", "place", "time"]

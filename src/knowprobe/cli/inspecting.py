@@ -90,7 +90,7 @@ def items(
 ) -> None:
     """Show a task's per-item rows."""
     from knowprobe.catalog.lookup import split_names
-    from knowprobe.errors import unknown
+    from knowprobe.evaluation.arguments import check_groups
     from knowprobe.results.run import load
 
     run = load(folder)
@@ -102,9 +102,8 @@ def items(
         err.print(
             f"{run.path / 'text'} lacks this task's prompts and answers, which git ignores.", soft_wrap=True
         )
-    known, wanted = set(stored["group"].to_pylist()), set(split_names(groups or ()))
-    if misspelt := wanted - known:
-        raise unknown("group", min(misspelt), sorted(known))
+    wanted = set(split_names(groups or ()))
+    check_groups(wanted, set(stored["group"].to_pylist()))
     rows = (
         row
         for batch in stored.to_batches(1000)

@@ -8,13 +8,10 @@ import hashlib
 import re
 import shutil
 import sys
-import tarfile
-import zipfile
-import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import IO
 
+from knowprobe.data.archives import DAMAGED, Members, members_of
 from knowprobe.data.cache import cache_folder
 from knowprobe.data.files import NoData
 from knowprobe.data.source import INNER_PATH, Source
@@ -123,7 +120,7 @@ def _install(source: Source, folder: Path, work: Path) -> None:
     staged = work / "data"
     try:
         _stage(source, file, staged)
-    except (_Rejected, tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
+    except (_Rejected, *DAMAGED) as error:
         what = f"{by_hand} is not the file of" if file == by_hand else "A wrong file came from"
         raise KnowprobeError(f"{what} {source.url}: {error}. {remedy}") from error
     for path in _missing(source, folder):
@@ -162,7 +159,7 @@ def _stage(source: Source, file: Path, staged: Path) -> None:
     if source.members is None:
         shutil.copyfile(file, target)
         return
-    _unpack(_zip_files(file) if source.url.endswith(".zip") else _tar_files(file), source.members, target)
+    _unpack(members_of(file, is_zip=source.url.endswith(".zip")), source.members, target)
     if source.pins == "members":
         _verify("the digest of its members", members_digest(target), source)
     if missing := _missing(source, staged):
@@ -174,7 +171,7 @@ def _verify(what: str, digest: str, source: Source) -> None:
         raise _Rejected(f"{what} is {digest}, not {source.sha256}")
 
 
-def _unpack(files: Iterator[tuple[str, int, IO[bytes]]], members: re.Pattern[str], target: Path) -> None:
+def _unpack(files: Members, members: re.Pattern[str], target: Path) -> None:
     """Write the chosen members as plain files, whatever links, modes and owners the archive gives them."""
     unpacked = 0
     for name, size, content in files:
@@ -189,21 +186,6 @@ def _unpack(files: Iterator[tuple[str, int, IO[bytes]]], members: re.Pattern[str
         (target / path).parent.mkdir(parents=True, exist_ok=True)
         with (target / path).open("wb") as copy:
             shutil.copyfileobj(content, copy)
-
-
-def _zip_files(file: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
-    with zipfile.ZipFile(file) as archive:
-        for member in archive.infolist():
-            if not member.is_dir():
-                with archive.open(member) as content:
-                    yield member.filename, member.file_size, content
-
-
-def _tar_files(file: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
-    with tarfile.open(file) as archive:
-        for member in archive:
-            if member.isfile() and (content := archive.extractfile(member)):
-                yield member.name, member.size, content
 
 
 def _cause(error: BaseException) -> str:

@@ -34,14 +34,19 @@ R = TypeVar("R", bound=BaseModel)
 
 def read_lines(file: Path, *, blank: bool = False, remedy: str = _FETCH) -> list[tuple[int, str]]:
     """The lines with their numbers, and without the blank ones unless these are wanted."""
-    lines: list[tuple[int, str]] = []
     with _opened(file, remedy) as stream:
-        for number, line in enumerate(iter(lambda: stream.readline(LONGEST_LINE), ""), start=1):
-            if len(line) == LONGEST_LINE:
-                raise KnowprobeError(f"{file}, line {number}: longer than {LONGEST_LINE:,} characters.")
-            if (line := line.strip()) or blank:
-                lines.append((number, line))
-    return lines
+        return [(number, text) for number, line in _bounded(file, stream) if (text := line.strip()) or blank]
+
+
+def numbered_lines(file: Path) -> Iterator[tuple[int, str]]:
+    """The lines that are not blank, of a file that may be larger than memory. A no-break space is kept."""
+    try:
+        with file.open(encoding="utf-8-sig") as stream:
+            for number, line in _bounded(file, stream):
+                if line := line.strip(" \t\n"):
+                    yield number, line
+    except UnicodeDecodeError as error:
+        raise KnowprobeError(f"{file} is not UTF-8 text. Give the table in its text form.") from error
 
 
 def read_jsonl(file: Path, row: type[R]) -> list[R]:
@@ -60,6 +65,13 @@ def parse(text: str, schema: type[R], file: Path, line: int | None) -> R:
         return schema.model_validate_json(text)
     except ValidationError as error:
         raise invalid(f"{file}, line {line}" if line else file, error) from error
+
+
+def _bounded(file: Path, stream: TextIO) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(iter(lambda: stream.readline(LONGEST_LINE), ""), start=1):
+        if len(line) == LONGEST_LINE:
+            raise KnowprobeError(f"{file}, line {number}: longer than {LONGEST_LINE:,} characters.")
+        yield number, line
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from knowprobe.data.facts import Dataset, Fact, prompt_from
+from knowprobe.data.relation_names import plain_template
 from knowprobe.data.tables import Encoding, fault, listed, read_rows
 from knowprobe.errors import KnowprobeError
 from knowprobe.hashing import digest
@@ -38,7 +39,6 @@ _LISTS = ("object", "prompt", "negated", "aliases", "choices")
 _YES, _NO = ("yes", "y", "true", "1", "x"), ("no", "n", "false", "0", "")
 _BLANKS = re.compile(r"\[MASK\]|\[Y\]|_{3,}", re.IGNORECASE)
 _LIST = re.compile(r"""\[\s*["'].*["']\s*\]""", re.DOTALL)
-_PREPOSITIONS = ("as", "at", "by", "for", "from", "in", "into", "of", "on", "to", "with")
 
 # Facts share their true objects if they have the same relation, and the same subject or prompt of their own.
 Question = tuple[str, str]
@@ -130,26 +130,6 @@ def is_marked(cell: str) -> bool:
 
 def settable(encoding: str) -> Encoding:
     return Encoding(encoding, "--set encoding")
-
-
-@lru_cache(maxsize=4096)
-def in_words(relation: str) -> str:
-    """`AtLocation`, `at_location` and `/r/AtLocation` are "at location". `CEO` stays as it is."""
-    name = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", relation.rpartition("/")[2] or relation)
-    words = [it.lower() if it.istitle() and it.isalpha() else it for it in re.findall(r"[^\s_\[\]]+", name)]
-    return " ".join(words)
-
-
-def plain_template(relation: str) -> str:
-    """`capital`, `located_in` and `worksFor` each make a sentence."""
-    phrase = in_words(relation)
-    words = phrase.split()
-    if re.match(r"(is|was|are|can|[a-z]+(?<![sui])(?<!ie)(?<!ic)s)\b", phrase):
-        return f"[X] {phrase} [Y]."
-    if words and words[-1] in _PREPOSITIONS:
-        verb = {"born": "was ", "died": ""}.get(words[0], "is ")
-        return f"[X] {verb}{phrase} [Y]."
-    return f"The {phrase} of [X] is [Y]."
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,12 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from knowprobe.data.cache import file_digest
 from knowprobe.errors import KnowprobeError
 from knowprobe.evaluation.arguments import check_count
 from knowprobe.hashing import digest
 from knowprobe.knowledge.options import VERSION, KnowledgeOptions
-from knowprobe.models.loading.checkpoint import Checkpoint, file_digest, locate, name_of
+from knowprobe.models.loading.checkpoint import Checkpoint, locate, name_of
 from knowprobe.results.record import ModelRecord
 
 if TYPE_CHECKING:

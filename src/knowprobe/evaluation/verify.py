@@ -19,7 +19,6 @@ from knowprobe.evaluation.planning.plan import data_folder, make_task
 from knowprobe.evaluation.planning.protocol import protocols
 from knowprobe.evaluation.planning.task import Task
 from knowprobe.evaluation.progress import Reporter
-from knowprobe.evaluation.submissions import without_training
 from knowprobe.requests import Skipped
 from knowprobe.results.record import SUBMITTED, Knowledge, TaskRecord
 from knowprobe.results.run import Run, load
@@ -71,7 +70,7 @@ def _faults(run: Run, definition: Definition, data_dir: Path | None) -> Iterator
     (protocol,) = protocols([definition], result.options)
     task = None
     if result.precision == SUBMITTED:
-        task = make_task(protocol, without_training(protocol).read(data_dir), Reporter())
+        task = make_task(protocol, protocol.without_training().read(data_dir), Reporter())
     if not task or (protocol.arguments.get("training") and task.protocol_hash != result.protocol):
         task = make_task(protocol, protocol.read(data_dir), Reporter())
     if result.protocol != task.protocol_hash:

@@ -11,7 +11,7 @@ from typing import ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from knowprobe.knowledge.stored import converted, mapped
+from knowprobe.data.cache import converted, mapped
 
 # Each entity that a name may stand for, as (row, prior), the likeliest first.
 Candidates = tuple[tuple[int, float], ...]

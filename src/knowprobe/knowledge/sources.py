@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
+from knowprobe.data.files import numbered_lines
 from knowprobe.data.tables import fault, read_rows
 from knowprobe.errors import KnowprobeError
 from knowprobe.knowledge.entities import Entities
 from knowprobe.knowledge.retrieval import Passages
-from knowprobe.knowledge.stored import numbered_lines
 from knowprobe.knowledge.triples import Triple, Triples
 from knowprobe.knowledge.vectors import Vectors, read_vectors
 

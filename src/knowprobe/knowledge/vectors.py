@@ -9,9 +9,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from knowprobe.data.cache import converted, mapped
+from knowprobe.data.files import numbered_lines
 from knowprobe.errors import KnowprobeError
 from knowprobe.knowledge.entities import Entities
-from knowprobe.knowledge.stored import converted, mapped, numbered_lines
 
 Vectors = NDArray[np.float32]
 

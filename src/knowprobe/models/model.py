@@ -17,9 +17,8 @@ from knowprobe.engine.network import Family, Network
 from knowprobe.errors import KnowprobeError, Unavailable
 from knowprobe.knowledge.informer import Informer
 from knowprobe.models.entity_input import EntityInput
-from knowprobe.models.families.causal import Causal
-from knowprobe.models.families.masked import Masked
-from knowprobe.models.families.prompting import Prompting, check_finite, estimate, fill_in, too_long
+from knowprobe.models.families.choosing import prompting_for
+from knowprobe.models.families.prompting import check_finite, estimate, fill_in, too_long
 from knowprobe.models.families.seq2seq import Seq2Seq
 from knowprobe.models.feeding import Feeder, Vectors
 from knowprobe.models.filling import Candidates, FillJob
@@ -27,7 +26,7 @@ from knowprobe.models.generating import Writer
 from knowprobe.models.libraries import quiet, refusing
 from knowprobe.models.marks import Marks
 from knowprobe.models.scoring import ScoreJob
-from knowprobe.models.tokens import Tokens, surround
+from knowprobe.models.tokens import surround
 from knowprobe.requests import Answer, Fill, Generate, Request, Score, Vocabulary
 
 Job = Callable[[Guard], dict[Request, Answer]]
@@ -70,7 +69,7 @@ class Model:
         self.parameters: int = self.module.num_parameters()
         self.device: torch.device = self.module.device
         self.context = _positions(self.module) - _first_position(self.module)
-        self.tokens, self._prompting = _prompting(self.module, self.tokenizer, self.family, self.marks)
+        self.tokens, self._prompting = prompting_for(self.module, self.tokenizer, self.family, self.marks)
         self.feed = Feeder(
             self.module,
             self.marks,
@@ -212,53 +211,6 @@ class Model:
         if vocabulary not in self._candidates:
             self._candidates[vocabulary] = Candidates.of(vocabulary, self.tokens, self.network)
         return self._candidates[vocabulary]
-
-
-def _prompting(module: Any, tokenizer: Any, family: Family, marks: Marks) -> tuple[Tokens, Prompting]:
-    if family == "masked":
-        if tokenizer.mask_token_id is None:
-            raise KnowprobeError("This is a masked model, but its tokenizer has no mask token.")
-        tokens = Tokens(tokenizer, tokenizer.mask_token, marks)
-        return tokens, Masked(tokens, tokenizer.mask_token_id)
-
-    if family == "causal":
-        tokens = Tokens(tokenizer, None, marks)
-        # A chat model's end token closes a turn. Its config names the one that separates documents.
-        named = getattr(module.config.get_text_config(), "bos_token_id", None)
-        separator = named if named in tokens.special_ids else None
-        start = _first(tokenizer.bos_token_id, separator, tokenizer.eos_token_id, tokenizer.unk_token_id)
-        if start is None and not tokens.opening:
-            raise KnowprobeError(
-                "The tokenizer has no start or end token to put before a sentence. Set its bos_token."
-            )
-        return tokens, Causal(tokens, tokens.opening or [start or 0])
-
-    start = _first(
-        *(
-            getattr(config, "decoder_start_token_id", None)
-            for config in (module.config, getattr(module, "generation_config", None))
-        )
-    )
-    if start is None:
-        raise KnowprobeError("This is a seq2seq model, but its config.json has no decoder_start_token_id.")
-    vocabulary = tokenizer.get_vocab()
-    # mT5 has its sentinels among the ordinary pieces, with a leading space.
-    names = [
-        name
-        for index in range(100)
-        for name in (f"<extra_id_{index}>", f"▁<extra_id_{index}>")
-        if name in vocabulary
-    ]
-    if "▁<extra_id_0>" in names:
-        names = [name for name in names if name.startswith("▁")]
-    tokens = Tokens(tokenizer, names[0] if names else tokenizer.mask_token, marks)
-    return tokens, Seq2Seq(
-        tokens, start, tuple(vocabulary[name] for name in names), None if names else tokenizer.mask_token_id
-    )
-
-
-def _first(*ids: int | None) -> int | None:
-    return next((token for token in ids if token is not None), None)
 
 
 def _positions(module: Any) -> int:

@@ -10,7 +10,8 @@ import yaml
 from knowprobe.errors import KnowprobeError, unknown
 from knowprobe.report.interchange import eee_path, eee_record, model_index
 from knowprobe.report.selection import chosen_tasks
-from knowprobe.report.tables import as_csv, as_latex, as_markdown, tabulate
+from knowprobe.report.tabulation import tabulate
+from knowprobe.report.typesetting import as_csv, as_latex, as_markdown
 from knowprobe.results.run import Run, load
 
 Source = Run | str | PathLike[str]

@@ -1,13 +1,11 @@
 """Checkpoints that come with a head for the task."""
 
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import torch
-from safetensors import safe_open
 from torch import Tensor
 from torch.nn import functional
 
@@ -15,7 +13,8 @@ from knowprobe.errors import Unavailable
 from knowprobe.models.encoder import Encoder, inputs_of
 from knowprobe.models.model import Model
 from knowprobe.models.passages import Passage
-from knowprobe.training.heads import Choices, Head, Labels, Logits, encoder_for
+from knowprobe.training.heads import Choices, Head, Labels, Logits
+from knowprobe.training.learners import encoder_for, read_head
 from knowprobe.training.spans import Spans
 
 # LUKE's own, which its tuned heads were trained with.
@@ -63,9 +62,7 @@ def tuned_spans(model: Model) -> Logits:
 
 def _saved(head_file: Path) -> tuple[tuple[str, ...], tuple[str, ...], Callable[[Tensor], Tensor]]:
     """The classes, the markers and the layer that `--save` wrote."""
-    with safe_open(head_file, "pt") as file:
-        classes, markers = (tuple(json.loads(file.metadata()[key])) for key in ("classes", "markers"))
-        weight, bias = file.get_tensor("weight"), file.get_tensor("bias")
+    classes, markers, weight, bias = read_head(head_file)
     return classes, markers, lambda vectors: functional.linear(vectors.float().cpu(), weight, bias)
 
 

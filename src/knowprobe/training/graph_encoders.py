@@ -21,7 +21,8 @@ from knowprobe.models.families.prompting import check_finite
 from knowprobe.models.model import Model
 from knowprobe.models.passages import Passage
 from knowprobe.requests import Answer, Labelled
-from knowprobe.training.heads import Advance, Example, Learner, Logits, new_linear, save_head
+from knowprobe.training.heads import Advance, Example, Logits
+from knowprobe.training.learners import Learner, new_linear, save_head
 from knowprobe.training.ranks import Journal, merged, part_of, ranked, tally
 from knowprobe.training.triples import Wording, corrupted
 

@@ -1,25 +1,22 @@
 """Checkpoints that come with a head for a graph: KG-BERT's, and those that `--save` wrote."""
 
-import json
 from collections.abc import Sequence
-
-from safetensors import safe_open
 
 from knowprobe.data.graph import VERDICTS
 from knowprobe.errors import Unavailable
 from knowprobe.training.as_is import stock_logits
 from knowprobe.training.graph_encoders import BiEncoder, GraphLearner
+from knowprobe.training.learners import read_head
 
 
 def take_own_head(learner: GraphLearner) -> None:
     """Make the learner answer with the head of its model's checkpoint."""
-    (_saved if learner.model.head_file else _stock)(learner)
-
-
-def _saved(learner: GraphLearner) -> None:
-    with safe_open(learner.model.head_file, "pt") as file:
-        rows = _places(json.loads(file.metadata()["classes"]), learner.classes)
-        learner.table.load_state_dict({name: file.get_tensor(name)[rows] for name in ("weight", "bias")})
+    if not learner.model.head_file:
+        _stock(learner)
+        return
+    classes, _, weight, bias = read_head(learner.model.head_file)
+    rows = _places(classes, learner.classes)
+    learner.table.load_state_dict({"weight": weight[rows], "bias": bias[rows]})
 
 
 def _stock(learner: GraphLearner) -> None:

@@ -16,7 +16,8 @@ from knowprobe.engine.reads import Ints
 from knowprobe.errors import KnowprobeError
 from knowprobe.hashing import digest
 from knowprobe.results.folder import replacing
-from knowprobe.training.heads import Advance, Example, Learner
+from knowprobe.training.heads import Advance, Example
+from knowprobe.training.learners import Learner
 from knowprobe.training.methods import Finetuned
 
 WEIGHT_DECAY, LARGEST_GRADIENT = 0.01, 1.0

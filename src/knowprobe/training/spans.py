@@ -18,7 +18,8 @@ from knowprobe.models.model import Model
 from knowprobe.models.passages import Passage
 from knowprobe.models.windows import Window, windows
 from knowprobe.requests import Answer, Generated
-from knowprobe.training.heads import Advance, Example, Learner, Logits, new_linear, save_head
+from knowprobe.training.heads import Advance, Example, Logits
+from knowprobe.training.learners import Learner, new_linear, save_head
 
 
 @dataclass(frozen=True)

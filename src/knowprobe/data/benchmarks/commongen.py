@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from knowprobe.data.benchmarks.mentions import numbered
+from knowprobe.data.benchmarks.splits import numbered
 from knowprobe.data.facts import Dataset, Fact
 from knowprobe.data.files import Row, parse, read_lines
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeInt
 
-from knowprobe.data.benchmarks.mentions import numbered
+from knowprobe.data.benchmarks.splits import numbered
 from knowprobe.data.facts import Dataset, Fact
 from knowprobe.data.files import Row, read_jsonl, read_lines
 from knowprobe.data.shots import with_shots

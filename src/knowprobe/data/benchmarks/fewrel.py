@@ -9,7 +9,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field, RootModel
 
-from knowprobe.data.benchmarks.mentions import labelled, of_tokens, splits, wikidata
+from knowprobe.data.benchmarks.mentions import labelled, of_tokens
+from knowprobe.data.benchmarks.splits import splits
+from knowprobe.data.benchmarks.wikidata import wikidata
 from knowprobe.data.facts import Dataset, Fact
 from knowprobe.data.files import Row, read_json
 from knowprobe.errors import KnowprobeError

@@ -2,12 +2,12 @@
 
 import re
 from bisect import bisect_right
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from knowprobe.data.facts import Dataset, Fact
+from knowprobe.data.benchmarks.wikidata import wikidata
+from knowprobe.data.facts import Fact
 from knowprobe.errors import KnowprobeError
 from knowprobe.requests import Mention
 
@@ -78,21 +78,6 @@ def of_tokens(where: str, tokens: Sequence[str], first: int, last: int, entity: 
     return Mention(start, start + len(" ".join(tokens[first : last + 1])), wikidata(entity))
 
 
-def wikidata(entity: str | None) -> str | None:
-    return entity if entity and re.fullmatch(r"Q\d+", entity) else None
-
-
-def numbered(facts: Iterable[Fact]) -> list[Fact]:
-    """The facts with each repetition as an item of its own, as the published scores count them."""
-    seen: Counter[object] = Counter()
-    result = []
-    for fact in facts:
-        content = fact.prompts, fact.mentions, fact.answer, fact.options
-        result.append(replace(fact, copy=seen[content]) if seen[content] else fact)
-        seen[content] += 1
-    return result
-
-
 def only_known(file: Path, facts: list[Fact], classes: Sequence[str]) -> list[Fact]:
     if strange := {label for fact in facts for label in fact.labels} - set(classes):
         raise KnowprobeError(
@@ -100,26 +85,3 @@ def only_known(file: Path, facts: list[Fact], classes: Sequence[str]) -> list[Fa
             "Use the file as its makers released it."
         )
     return facts
-
-
-def splits(
-    read: Callable[[str], list[Fact]],
-    split: str,
-    training: bool,
-    classes: Sequence[str] = (),
-    *,
-    has_dev: bool = True,
-) -> Dataset:
-    """The reported split, and those to tune on. Dev is held out, unless it is the one reported."""
-    facts = numbered(read(split))
-    train = read("train") if training else []
-    held_out = numbered(read("dev")) if training and has_dev and split != "dev" else []
-    found = {label for part in (facts, train, held_out) for fact in part for label in fact.labels}
-    return Dataset(
-        facts,
-        len(facts),
-        classes=tuple(sorted(found.union(classes))),
-        train=train,
-        train_rows=len(train) if training else None,
-        held_out=held_out,
-    )

@@ -1,17 +1,16 @@
 """Questions with short answers: NQ-open, WebQuestions and TriviaQA, and SQuAD with its passages."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, NonNegativeInt, RootModel
 
 from knowprobe.data.benchmarks.columns import read_columns
-from knowprobe.data.benchmarks.mentions import numbered
+from knowprobe.data.benchmarks.splits import numbered, prompted_split
 from knowprobe.data.facts import Dataset, Fact, Reading
 from knowprobe.data.files import Row, read_json, read_jsonl
-from knowprobe.data.shots import with_shots
 from knowprobe.errors import KnowprobeError
 
 _Text = Annotated[str, Field(pattern=r"\S"), AfterValidator(str.strip)]
@@ -81,7 +80,7 @@ def read_nq_open(
         rows = read_jsonl(folder / "nq_open" / f"NQ-open.{part}.jsonl", _Natural)
         return [_closed_book(row.question, row.answer) for row in rows]
 
-    return _dataset(read, split, shots, seed)
+    return prompted_split(read, split, shots, seed)
 
 
 def read_webquestions(
@@ -96,7 +95,7 @@ def read_webquestions(
         rows = read_json(file.with_name(f"webquestions.examples.{part}.json"), _WebOriginals).root
         return [_closed_book(row.utterance, _described(row.target)) for row in rows]
 
-    return _dataset(read, split, shots, seed)
+    return prompted_split(read, split, shots, seed)
 
 
 def read_triviaqa(
@@ -108,7 +107,7 @@ def read_triviaqa(
             for row in read_columns(folder / "triviaqa" / f"{part}.parquet", _Trivia)
         ]
 
-    return _dataset(read, split, shots, seed)
+    return prompted_split(read, split, shots, seed)
 
 
 def read_squad(folder: Path, *, training: bool = False) -> Dataset:
@@ -119,11 +118,6 @@ def read_squad(folder: Path, *, training: bool = False) -> Dataset:
         return Dataset(facts, len(facts))
     train = _readings(whole.with_name("train-v1.1.json"))
     return Dataset(facts, len(facts), train=train, train_rows=len(train))
-
-
-def _dataset(read: Callable[[str], list[Fact]], split: str, shots: int, seed: int) -> Dataset:
-    facts = numbered(read(split))
-    return Dataset(with_shots(facts, read("train"), shots, seed) if shots else facts, len(facts))
 
 
 def _asked(question: str) -> str:

@@ -7,7 +7,8 @@ from typing import Literal
 from pydantic import RootModel
 
 from knowprobe.data.benchmarks.classes import SEMEVAL, TACRED
-from knowprobe.data.benchmarks.mentions import labelled, of_tokens, only_known, splits
+from knowprobe.data.benchmarks.mentions import labelled, of_tokens, only_known
+from knowprobe.data.benchmarks.splits import splits
 from knowprobe.data.facts import Dataset, Fact
 from knowprobe.data.files import Row, read_json, read_lines
 from knowprobe.errors import KnowprobeError

@@ -8,10 +8,10 @@ from typing import Literal
 from pydantic import Field, NonNegativeInt
 
 from knowprobe.data.benchmarks.columns import read_columns
-from knowprobe.data.benchmarks.mentions import labelled, numbered, splits
+from knowprobe.data.benchmarks.mentions import labelled
+from knowprobe.data.benchmarks.splits import prompted_split, splits
 from knowprobe.data.facts import Dataset, Fact
 from knowprobe.data.files import Row, read_lines
-from knowprobe.data.shots import with_shots
 from knowprobe.errors import KnowprobeError
 from knowprobe.requests import BLANK, Mention
 
@@ -123,5 +123,4 @@ def _prompted(
             fact.group, text, fact.answer, (prompt,), options=options, gold=gold, source_id=fact.source_id
         )
 
-    facts = numbered(map(asked, read(split)))
-    return Dataset(with_shots(facts, map(asked, read("train")), shots, seed) if shots else facts, len(facts))
+    return prompted_split(lambda part: map(asked, read(part)), split, shots, seed)

@@ -7,10 +7,9 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeInt
 
 from knowprobe.data.benchmarks.columns import read_columns
-from knowprobe.data.benchmarks.mentions import numbered
+from knowprobe.data.benchmarks.splits import numbered, prompted_split
 from knowprobe.data.facts import Dataset, Fact
 from knowprobe.data.files import Row, read_jsonl
-from knowprobe.data.shots import with_shots
 from knowprobe.requests import BLANK
 
 _Text = Annotated[str, Field(pattern=r"\S")]
@@ -82,11 +81,10 @@ def read_story_cloze(
 def _dataset(
     read: Callable[[str], list[Fact]], split: str, shots: int | None, seed: int, training: bool
 ) -> Dataset:
-    facts = numbered(read(split))
-    if training:
-        train = read("train")
-        return Dataset(facts, len(facts), train=train, train_rows=len(train))
-    return Dataset(with_shots(facts, read("train"), shots, seed) if shots else facts, len(facts))
+    if not training:
+        return prompted_split(read, split, shots, seed)
+    facts, train = numbered(read(split)), read("train")
+    return Dataset(facts, len(facts), train=train, train_rows=len(train))
 
 
 def _question(row: _Hidden, gold: int | None) -> Fact:

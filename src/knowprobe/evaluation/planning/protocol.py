@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel, ValidationError, create_model
 
@@ -65,6 +65,14 @@ class Protocol:
             for what, (found, expected) in sizes.items()
             if found is not None and expected is not None and found != expected
         ]
+
+    def without_training(self) -> Self:
+        """The protocol as it reads only the reported split."""
+        if not self.arguments.get("training"):
+            return self
+        sources = tuple(source for source in self.definition.downloads if not source.training)
+        definition = self.definition.model_copy(update={"sources": sources})
+        return replace(self, definition=definition, arguments=self.arguments | {"training": False})
 
     def read(self, data_dir: Path | None) -> Dataset:
         sources = self.definition.sources

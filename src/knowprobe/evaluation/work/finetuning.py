@@ -18,7 +18,7 @@ from knowprobe.kinds.generation import Generation
 from knowprobe.results.folder import write_table
 from knowprobe.results.record import Tuning
 from knowprobe.results.run import read_table
-from knowprobe.training.heads import Learner
+from knowprobe.training.learners import Learner
 from knowprobe.training.loop import Trial, train
 
 

@@ -22,7 +22,8 @@ from knowprobe.results.folder import replacing
 from knowprobe.results.record import Tuning
 from knowprobe.training.graph_encoders import GraphLearner, LinkPredictor, learner_for
 from knowprobe.training.graph_heads import take_own_head
-from knowprobe.training.heads import Advance, Learner
+from knowprobe.training.heads import Advance
+from knowprobe.training.learners import Learner
 from knowprobe.training.loop import Trial
 from knowprobe.training.ranks import Journal
 

@@ -27,7 +27,8 @@ from knowprobe.results.folder import Folder
 from knowprobe.results.record import Tuning
 from knowprobe.training import frozen
 from knowprobe.training.as_is import tuned_head, tuned_spans
-from knowprobe.training.heads import Advance, Author, Choices, Classifier, Head, Labels, Learner, classify
+from knowprobe.training.heads import Advance, Choices, Head, Labels, classify
+from knowprobe.training.learners import Author, Classifier, Learner
 from knowprobe.training.spans import SpanFinder, Spans
 
 

@@ -9,9 +9,9 @@ from typing import Self
 
 import numpy as np
 
+from knowprobe.data.files import numbered_lines
 from knowprobe.errors import KnowprobeError
 from knowprobe.knowledge.entities import STOP_WORDS, Candidates, Entities, Index
-from knowprobe.knowledge.stored import numbered_lines
 
 MASK = "@@MASK@@"
 MOST_CANDIDATES = 30

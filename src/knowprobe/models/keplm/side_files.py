@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from knowprobe.data.files import numbered_lines
 from knowprobe.errors import KnowprobeError
 from knowprobe.knowledge.entities import Entities
-from knowprobe.knowledge.stored import numbered_lines
 from knowprobe.knowledge.vectors import Vectors, read_matrix
 
 # Wikipedia's titles with their Wikidata ids. It gives names to tables of ids, and ids to tables of titles.

@@ -1,18 +1,15 @@
 """Finds a checkpoint's files and fingerprints them. This needs no torch, so stored results return at once."""
 
-import hashlib
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from knowprobe.data.cache import cache_folder, write_cached
+from knowprobe.data.cache import file_digest
 from knowprobe.errors import KnowprobeError
 from knowprobe.hashing import digest
-from knowprobe.knowledge.stored import identity
 from knowprobe.models.keplm.archives import stem, unpacked
 from knowprobe.models.keplm.registry import Recognised, recognise
 from knowprobe.models.keplm.release import Base, Release, read_json
@@ -251,14 +248,3 @@ def _weights(folder: Path, names: tuple[str, ...]) -> tuple[Path, ...]:
             f"{file} names {missing[0]}, which is missing. Copy or download the checkpoint again."
         )
     return shards
-
-
-def file_digest(file: Path) -> str:
-    remembered = cache_folder() / "digests" / identity(file)
-    with suppress(OSError):
-        return remembered.read_text()
-    with file.open("rb") as stream:
-        found = hashlib.file_digest(stream, "sha256").hexdigest()
-    if file.stat().st_size > 2**25:
-        write_cached(remembered, found)
-    return found

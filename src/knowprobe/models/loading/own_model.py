@@ -15,11 +15,12 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_model
 
+from knowprobe.data.cache import file_digest
 from knowprobe.engine.devices import choose_device
 from knowprobe.errors import KnowprobeError, unknown
 from knowprobe.hashing import digest
 from knowprobe.models.libraries import quiet, refusing
-from knowprobe.models.loading.checkpoint import HEAD_FILE, file_digest, name_of
+from knowprobe.models.loading.checkpoint import HEAD_FILE, name_of
 from knowprobe.models.loading.in_memory import as_written, tokenizer_content, weights_digest
 from knowprobe.models.loading.module_wrapper import SAVED_FILE, OwnModule, entity_input_of
 from knowprobe.models.model import Model

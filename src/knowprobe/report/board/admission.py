@@ -14,7 +14,7 @@ from knowprobe.metrics.sample import Sample, as_numbers
 from knowprobe.metrics.subset import seeded_subset
 from knowprobe.report.board.config import Config, TaskRules
 from knowprobe.report.board.entries import Entry
-from knowprobe.report.matching import checked_sample, damaged, sample_rows
+from knowprobe.report.samples import checked_sample, damaged, sample_rows
 from knowprobe.results.record import TaskRecord
 from knowprobe.results.run import Run
 

@@ -9,7 +9,7 @@ from knowprobe.metrics.calibration import BINS, bin_of
 from knowprobe.metrics.intervals import wilson
 from knowprobe.report.board.contest import Estimate
 from knowprobe.report.board.entries import Entry
-from knowprobe.report.matching import checked_sample, sample_rows
+from knowprobe.report.samples import checked_sample, sample_rows
 from knowprobe.results.record import Score
 from knowprobe.results.run import Run
 

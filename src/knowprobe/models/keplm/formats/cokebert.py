@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from knowprobe.data.cache import converted, mapped
 from knowprobe.errors import KnowprobeError
-from knowprobe.knowledge.stored import converted, mapped
 from knowprobe.knowledge.vectors import Vectors, read_matrix
 from knowprobe.models.keplm.formats.ernie_thu import first_tokens, load_fusion
 from knowprobe.models.keplm.pickles import read_plain

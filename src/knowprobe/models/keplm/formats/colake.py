@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from knowprobe.data.cache import converted, mapped
 from knowprobe.errors import KnowprobeError
 from knowprobe.knowledge.entities import Entities
-from knowprobe.knowledge.stored import converted, mapped
 from knowprobe.models.keplm.pickles import read_plain, read_weights
 from knowprobe.models.keplm.release import Base, Download, Loaded, Release
 from knowprobe.models.keplm.side_files import TITLES, check_table, fields, first_slots, keyed_entities

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from knowprobe.data.files import numbered_lines
 from knowprobe.errors import KnowprobeError
 from knowprobe.knowledge.entities import Entities
-from knowprobe.knowledge.stored import numbered_lines
 from knowprobe.models.keplm.release import Base, Download, Loaded, Release, read_json
 from knowprobe.models.keplm.side_files import TITLES, titled_entities
 

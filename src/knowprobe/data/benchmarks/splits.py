@@ -1,0 +1,50 @@
+"""From a function that reads one split to a `Dataset`."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from knowprobe.data.facts import Dataset, Fact
+from knowprobe.data.shots import with_shots
+
+
+def numbered(facts: Iterable[Fact]) -> list[Fact]:
+    """The facts with each repetition as an item of its own, as the published scores count them."""
+    seen: Counter[object] = Counter()
+    result = []
+    for fact in facts:
+        content = fact.prompts, fact.mentions, fact.answer, fact.options
+        result.append(replace(fact, copy=seen[content]) if seen[content] else fact)
+        seen[content] += 1
+    return result
+
+
+def splits(
+    read: Callable[[str], list[Fact]],
+    split: str,
+    training: bool,
+    classes: Sequence[str] = (),
+    *,
+    has_dev: bool = True,
+) -> Dataset:
+    """The reported split, and those to tune on. Dev is held out, unless it is the one reported."""
+    facts = numbered(read(split))
+    train = read("train") if training else []
+    held_out = numbered(read("dev")) if training and has_dev and split != "dev" else []
+    found = {label for part in (facts, train, held_out) for fact in part for label in fact.labels}
+    return Dataset(
+        facts,
+        len(facts),
+        classes=tuple(sorted(found.union(classes))),
+        train=train,
+        train_rows=len(train) if training else None,
+        held_out=held_out,
+    )
+
+
+def prompted_split(
+    read: Callable[[str], Iterable[Fact]], split: str, shots: int | None, seed: int
+) -> Dataset:
+    """The reported split, with any solved examples from the training set."""
+    facts = numbered(read(split))
+    return Dataset(with_shots(facts, read("train"), shots, seed) if shots else facts, len(facts))
