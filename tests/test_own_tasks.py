@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+from itertools import permutations
 from pathlib import Path
 
 import pyarrow as pa
@@ -11,7 +12,7 @@ import pytest
 import yaml
 
 import knowprobe
-from knowprobe.catalog.lookup import definitions, suites
+from knowprobe.catalog.lookup import choose, definitions, suites
 from knowprobe.errors import KnowprobeError
 from knowprobe.evaluation.planning.plan import Plan
 from knowprobe.evaluation.progress import Reporter
@@ -262,11 +263,38 @@ def test_a_suite_sets_limits_and_options_and_goes_on_without_data(cli, tiny_bert
     assert cli("run", "-m", tiny_bert, "--tasks", "all.yaml,tacred.finetuned", "--data-dir", tmp_path)[0] == 2
 
 
+@pytest.mark.parametrize(
+    ("ways", "fullest"),
+    [
+        ([{"limit": 5}, {}], (None, None)),
+        ([{"limit": 5}, {"limit": 9}], (9, None)),
+        ([{"groups": ["a"], "limit": 5}, {"groups": ["a", "b"]}], (None, ("a", "b"))),
+        ([{"groups": ["a"]}, {"limit": 5}, {}], (None, None)),
+        ([{"groups": ["a"]}, {"groups": ["b"]}], None),
+        ([{"groups": ["a"], "limit": 5}, {"limit": 9}], None),
+        ([{"options": {"template": 0}}, {}], None),
+    ],
+)
+def test_of_suites_with_one_task_the_one_that_contains_the_others_counts(ways, fullest):
+    for order in permutations(ways):
+        files = [Path(f"{place}.yaml") for place in range(len(order))]
+        for file, way in zip(files, order, strict=True):
+            file.write_text(yaml.safe_dump({"tasks": [{"task": "bear.small", **way}]}))
+        if fullest:
+            assert [(it.limit, it.groups) for it in choose(files)] == [fullest]
+        else:
+            with pytest.raises(KnowprobeError, match=r"bear\.small twice"):
+                choose(files)
+        assert [(it.named, it.limit) for it in choose([*files, "bear.small"])] == [(True, None)]
+
+
 def test_the_built_in_suites():
     plans = {name: Plan.of(name, {}, None, Reporter()).protocols for name in suites()}
     assert set(plans) >= {"quick", "paper", "probes", "commonsense", "survey"}
     defaults = {name for name, it in definitions().items() if it.default and it.family != "starter"}
     assert {it.definition.name for it in plans["survey"]} >= defaults
+    limits = {it.definition.name: it.limit for it in choose("quick,paper")}
+    assert (limits["lama.trex"], limits["negated.trex"]) == (None, 410)
     assert not set(plans) & {it.family for it in definitions().values()}
 
 

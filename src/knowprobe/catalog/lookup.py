@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, reduce
 from importlib.metadata import entry_points
 from importlib.resources import files
 from os import PathLike
@@ -35,6 +35,15 @@ class Choice:
     groups: tuple[str, ...] | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
 
+    def contains(self, other: "Choice") -> bool:
+        """Whether it asks, in the same way, every item that the other asks, whatever the data is."""
+        own, theirs = set(self.groups or ()), set(other.groups or ())
+        if self.options != other.options:
+            return False
+        if self.limit:  # A smaller subset lies within every larger one of the same groups.
+            return own == theirs and bool(other.limit and other.limit <= self.limit)
+        return not own or bool(theirs and theirs <= own)
+
 
 def definitions() -> dict[str, Definition]:
     """Every task that ships with knowprobe or a plug-in, by its full name."""
@@ -58,22 +67,12 @@ def choose(
     choices = [it for name in split_names(names) for it in _chosen(name, Path(), options or {}, ())]
     if facts:
         choices += _of_facts(Path(facts).expanduser(), options or {})
-    found: dict[str, Choice] = {}
+    found: dict[str, list[Choice]] = {}
     for choice in choices:
-        name, origin = choice.definition.name, choice.definition.origin
-        first = found.setdefault(name, choice)
-        if (other := first.definition.origin) and origin and not other.samefile(origin):
-            raise KnowprobeError(f"{other} and {origin} are both the task {name}. Rename one.")
-        if choice.named or (first.in_suite and not choice.in_suite):
-            found[name] = choice
-        elif choice.in_suite and first.in_suite and replace(choice, definition=first.definition) != first:
-            raise KnowprobeError(
-                f"The suites have {name} twice, with other options, groups or limits. "
-                "List it once, or run them apart."
-            )
+        found.setdefault(choice.definition.name, []).append(choice)
     if not found:
         raise KnowprobeError("No task was named. `knowprobe tasks` lists them.")
-    return list(found.values())
+    return [_deciding(name, alike) for name, alike in found.items()]
 
 
 def read_suite(file: Path) -> Suite:
@@ -84,6 +83,22 @@ def split_names(names: Names) -> list[str]:
     """Names given as a list, with commas between them, or both."""
     joined = str(names) if isinstance(names, str | PathLike) else ",".join(map(str, names))
     return [name.strip() for name in joined.split(",") if name.strip()]
+
+
+def _deciding(name: str, choices: list[Choice]) -> Choice:
+    """Of the ways in which one task was chosen: by name, else by family, else the suite's that has most."""
+    files = [it.definition.origin for it in choices if it.definition.origin]
+    if other := next((file for file in files if not file.samefile(files[0])), None):
+        raise KnowprobeError(f"{files[0]} and {other} are both the task {name}. Rename one.")
+    if outside := [it for it in choices if not it.in_suite]:
+        return max(outside, key=lambda it: it.named)
+    fullest = reduce(lambda kept, it: kept if kept.contains(it) else it, choices)
+    if not all(map(fullest.contains, choices)):
+        raise KnowprobeError(
+            f"The suites have {name} twice, with other options, or with items that the other lacks. "
+            "List it once, or run them apart."
+        )
+    return fullest
 
 
 def _chosen(name: str, beside: Path, options: Mapping[str, Any], within: tuple[Path, ...]) -> list[Choice]:
