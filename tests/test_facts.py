@@ -261,6 +261,7 @@ def test_lama_s_fields_prompts_and_choices():
         ("CEO", "The CEO of [X] is [Y]."),
         ("status", "The status of [X] is [Y]."),
         ("worksFor", "[X] works for [Y]."),
+        ("IsA", "[X] is a [Y]."),
         ("born in", "[X] was born in [Y]."),
         ("part_of", "[X] is part of [Y]."),
     ],

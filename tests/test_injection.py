@@ -84,6 +84,16 @@ def test_the_answer_is_told_by_the_knowledge_and_not_by_a_letter_or_the_subject(
     assert informer.reach(fact)[1:] == (1, holds)
 
 
+@pytest.mark.parametrize("method", ["text", "k-bert"])
+@pytest.mark.parametrize("answer", ["S\u00e3o\u00a0Paulo", "Sa\u0303o  Paulo"])
+def test_an_answer_is_told_whatever_its_spaces_and_accents_are_made_of(answer, method, tmp_path):
+    (tmp_path / "a.spo").write_text(f"Peru\ttrades with\t{answer}\n", encoding="utf-8")
+    informer = injected("bert", method, tmp_path / "a.spo").informer
+    fact = Fact("all", "Peru", answer, ("Peru trades with",))
+    informer.passage(fact, 128)
+    assert informer.reach(fact).answer_added
+
+
 def test_a_sentence_is_scored_without_the_text_that_was_added(triples):
     model = injected("gpt2", "text:1", triples)
     context, sentence = ids_of(model, "Peru capital Lima."), ids_of(model, " The capital of Peru is Rome.")

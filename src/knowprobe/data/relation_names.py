@@ -8,8 +8,8 @@ _PREPOSITIONS = ("as", "at", "by", "for", "from", "in", "into", "of", "on", "to"
 
 @lru_cache(maxsize=4096)
 def in_words(relation: str) -> str:
-    """`AtLocation`, `at_location` and `/r/AtLocation` are "at location". `CEO` stays as it is."""
-    name = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", relation.rpartition("/")[2] or relation)
+    """`AtLocation`, `at_location` and `/r/AtLocation` are "at location", and `IsA` "is a". `CEO` stays."""
+    name = re.sub(r"(?<=[a-z])(?=[A-Z][a-z]|A$)", " ", relation.rpartition("/")[2] or relation)
     words = [it.lower() if it.istitle() and it.isalpha() else it for it in re.findall(r"[^\s_\[\]]+", name)]
     return " ".join(words)
 

@@ -1,5 +1,6 @@
 """Gives requests and facts their knowledge, and keeps count of what reached the model."""
 
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
@@ -106,12 +107,17 @@ class Informer:
 
 def _tells(addition: "Addition", scene: Scene) -> bool:
     """Whether it holds the answer. A relation may go by any words, so joining its two ends is enough."""
-    words = (addition.news or addition.words).casefold()
+    words = _folded(addition.news or addition.words)
 
     def has(name: str) -> bool:
-        return last_occurrence(name.casefold(), words) is not None
+        return last_occurrence(_folded(name), words) is not None
 
     ends = [(it.start, it.end) for it in scene.fact.mentions]
     if len(ends) == 2:
         return all(has(scene.text[slice(*end)]) for end in ends if end != addition.mention)
     return any(map(has, scene.answers))
+
+
+def _folded(text: str) -> str:
+    """Knowledge is read with plain spaces and composed letters, which a benchmark's answer may lack."""
+    return unicodedata.normalize("NFC", " ".join(text.casefold().split()))

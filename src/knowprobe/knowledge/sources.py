@@ -4,12 +4,12 @@ import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
 from knowprobe.data.files import numbered_lines
+from knowprobe.data.relation_names import in_words
 from knowprobe.data.tables import fault, read_rows
 from knowprobe.errors import KnowprobeError
 from knowprobe.knowledge.entities import Entities
@@ -65,7 +65,7 @@ def read_knowledge(files: Sequence[Path]) -> Triples | Passages:
             if template and not ("[X]" in template and "[Y]" in template):
                 raise fault(file, number, "a template needs [X] for the subject and [Y] for the object.")
             key = row.get("sub_uri") or (row["subject"] if re.fullmatch(r"Q\d+", row["subject"]) else "")
-            triples.append((row["subject"], key, Triple(_in_words(row["relation"]), row["object"], template)))
+            triples.append((row["subject"], key, Triple(in_words(row["relation"]), row["object"], template)))
     if triples and passages:
         raise KnowprobeError("--knowledge has both triples and passages. Give one kind.")
     if not triples and not passages:
@@ -87,10 +87,3 @@ def _rows(file: Path) -> Iterator[tuple[int, dict[str, str]]]:
             yield number, dict(zip(_NEEDED[0], cells, strict=True))
     else:
         yield from read_rows(file, _COLUMNS, _NEEDED)
-
-
-@lru_cache(maxsize=4096)
-def _in_words(relation: str) -> str:
-    """`AtLocation` and `at_location` are "at location"."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", relation)
-    return relation if " " in relation else spaced.lower()
