@@ -29,13 +29,15 @@ def _prediction(fact: Fact, answer: Scored) -> str:
 def _confidence(fact: Fact, answer: Scored) -> float | None:
     """The best option's share of the probability of all that may win. Its other spellings count as one."""
     scores, best = answer.scores, answer.best
-    if scores.min() == scores.max() >= 0:  # These are no log-probabilities: only a choice was submitted.
+    # These are no log-probabilities: only a choice was submitted.
+    if scores[0] >= 0 and scores.min() == scores.max():
         return None
     if best is None:
         return 0.0
     odds = np.exp(np.minimum(scores - scores[best], 0))
     same = {fact.options[option] for option in (best, *answer.spellings)}
-    odds[[*answer.unknown, *(index for index, option in enumerate(fact.options) if option in same)]] = 0
+    if answer.unknown or len(same) > 1 or fact.options.count(fact.options[best]) > 1:
+        odds[[*answer.unknown, *(index for index, option in enumerate(fact.options) if option in same)]] = 0
     odds[best] = 1
     return float(1 / odds.sum())
 
