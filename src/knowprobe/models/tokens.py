@@ -134,7 +134,7 @@ class Tokens:
     def chat_frame(self) -> str:
         """The chat template around a blank."""
         if not self.tokenizer.chat_template:
-            raise Unavailable("the model has no chat template; leave out --set chat=true")
+            raise Unavailable("the model has no chat template; use --set chat=false")
         try:
             frame = self.tokenizer.apply_chat_template(
                 [{"role": "user", "content": BLANK}],

@@ -13,10 +13,10 @@ from torch import Tensor, nn
 
 from knowprobe.data.facts import Fact
 from knowprobe.engine.guard import Guard
+from knowprobe.models.accounting import body_weights
 from knowprobe.models.encoder import Encoder, inputs_of, map_passages, padded
 from knowprobe.models.libraries import quiet
 from knowprobe.models.loading.checkpoint import HEAD_FILE
-from knowprobe.models.loading.weights import body_weights
 from knowprobe.models.model import Model
 from knowprobe.models.passages import Passage
 from knowprobe.requests import Answer, Generate

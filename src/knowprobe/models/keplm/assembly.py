@@ -11,9 +11,9 @@ from accelerate import init_empty_weights
 from torch import Tensor
 
 from knowprobe.errors import KnowprobeError
+from knowprobe.models.accounting import check_weights
 from knowprobe.models.keplm.release import Base, Loaded, read_json
 from knowprobe.models.libraries import refusing
-from knowprobe.models.loading.weights import check_weights
 
 Weights = Mapping[str, Tensor]
 

@@ -1,9 +1,9 @@
-"""Puts a checkpoint's weights into a stock module, and accounts for every one of them."""
+"""Puts a checkpoint's weights into a stock module, at the precision in which they are stored."""
 
 import copy
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
@@ -16,6 +16,7 @@ from transformers.modeling_utils import load_state_dict
 from knowprobe.engine.arithmetic import HALVES
 from knowprobe.engine.network import Family
 from knowprobe.errors import KnowprobeError
+from knowprobe.models.accounting import HARMLESS, body_weights, check_weights, some_of
 from knowprobe.models.libraries import refusing
 from knowprobe.models.loading.checkpoint import Checkpoint
 
@@ -25,11 +26,6 @@ AUTO_CLASSES: dict[Family, str] = {
     "seq2seq": "AutoModelForSeq2SeqLM",
 }
 _TUNED = re.compile(r"For(\w+Classification|MultipleChoice|QuestionAnswering)$")
-# Heads of other pretraining objectives, and constants that old versions of transformers saved.
-_HARMLESS = re.compile(
-    r"(^|\.)(pooler|seq_relationship|sop_classifier)\."
-    r"|\.(position_ids|token_type_ids|inv_freq|masked_bias|attn\.bias|attention\.bias)$"
-)
 # DeBERTa's and ELECTRA's pretraining heads, which no stock class reads. The encoder below them is whole.
 _FOREIGN_HEAD = re.compile(r"^(lm|mask|discriminator)_predictions\.")
 
@@ -65,7 +61,7 @@ def load_module(
 
     missing = {*report["missing_keys"], *(entry[0] for entry in report["mismatched_keys"])}
     # A tuned head may read the pooler.
-    missing = {name for name in missing if not _HARMLESS.search(name) or (tuned and "pooler" in name)}
+    missing = {name for name in missing if not HARMLESS.search(name) or (tuned and "pooler" in name)}
     if config.model_type == "luke" and not tuned:
         missing = _complete_luke(module, missing)
     # T5 ties its output matrix to the input's when the file has none, whatever the config says.
@@ -83,8 +79,8 @@ def load_module(
     if tuned:
         return module, f"{checkpoint.name} is a {tuned}, which has no head that predicts words"
     if head:
-        return module, f"{checkpoint.name} lacks the weights that predict words: {_listed(head)}"
-    return module, f"{checkpoint.name} has a head of its own: {_listed(foreign)}" if foreign else None
+        return module, f"{checkpoint.name} lacks the weights that predict words: {some_of(head)}"
+    return module, f"{checkpoint.name} has a head of its own: {some_of(foreign)}" if foreign else None
 
 
 def _complete_luke(module: Any, missing: set[str]) -> set[str]:
@@ -126,7 +122,7 @@ def _contents(file: Path) -> dict[str, torch.Tensor]:
     return {
         name: tensor
         for name, tensor in found.items()
-        if torch.is_tensor(tensor) and not _HARMLESS.search(name)
+        if torch.is_tensor(tensor) and not HARMLESS.search(name)
     }
 
 
@@ -161,27 +157,3 @@ def _undo_rounding(module: Any, files: Mapping[Path, Mapping[str, torch.Tensor]]
         for name, table in computed.items():
             table.data = exact.get_buffer(name).to(table.device)
     return True
-
-
-def body_weights(module: Any, family: Family) -> set[str]:
-    """The names of the weights that encode a text."""
-    body = module.get_encoder() if family == "seq2seq" else module.base_model
-    needed = {id(tensor) for tensor in body.state_dict(keep_vars=True).values()}
-    return {name for name, tensor in module.state_dict(keep_vars=True).items() if id(tensor) in needed}
-
-
-def check_weights(model: str, consumer: str, missing: Collection[str], unused: Collection[str]) -> None:
-    if missing:
-        raise KnowprobeError(
-            f"{model} lacks weights that {consumer} needs, or has them in another shape: "
-            f"{_listed(missing)}. They would be random. Check that config.json belongs to these weights."
-        )
-    if unused := [name for name in unused if not _HARMLESS.search(name)]:
-        raise KnowprobeError(
-            f"{model} has weights that {consumer} would drop: {_listed(unused)}. "
-            "The scores would be another model's. If they play no part, save the checkpoint without them."
-        )
-
-
-def _listed(names: Collection[str]) -> str:
-    return ", ".join(sorted(names)[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
