@@ -123,8 +123,8 @@ def opened(path: Path, fingerprint: str, overwrite: bool = False) -> Iterator[Fo
         if record and record.model.fingerprint != fingerprint:
             if not overwrite:
                 raise KnowprobeError(
-                    f"{path} holds the results of other weights ({record.model.name}, fingerprint "
-                    f"{record.model.fingerprint[:8]}). Use -o with another folder, or --overwrite."
+                    f"{path} holds the results of other weights or knowledge ({record.model.name}, "
+                    f"fingerprint {record.model.fingerprint[:8]}). Use another -o, or --overwrite."
                 )
             record = None
         yield Folder(path, fingerprint, record)
