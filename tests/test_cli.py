@@ -1,6 +1,7 @@
 """The command line: its output, its streams and its refusals."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -123,3 +124,15 @@ def test_help_and_stored_runs_do_not_wait_for_torch(tiny_bert, tmp_path, cli):
         command = [sys.executable, "-X", "importtime", "-m", "knowprobe", *words]
         imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
         assert heavy not in imported
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_no_cell_of_the_scores_is_folded(terminal, cli, tiny_bert, tmp_path, monkeypatch):
+    from knowprobe.cli.console import out
+
+    monkeypatch.setattr(out, "_force_terminal", terminal)
+    monkeypatch.setattr(out, "_width", 58)
+    _, output, _ = cli("run", "--model", tiny_bert, "--limit", 4, "-o", tmp_path / "run")
+    assert len(re.findall(r"\d+\.\d\d to \d+\.\d\d", output)) == 3
+    assert output.count("4 of 504 *") == 2
+    assert ("task and metric" in output) == terminal

@@ -36,12 +36,16 @@ def print_sweep(sweep: "Sweep", *, as_json: bool, quiet: bool) -> None:
 
 def _print_table(shown: "Display") -> None:
     if shown.rows:
+        # A pipe or a log takes lines of any length.
+        if out.is_terminal and shown.width > out.width:
+            shown = shown.stacked()
         scores = table(*shown.columns, title=shown.title)
-        for column in scores.columns:
-            column.no_wrap = column is scores.columns[0] or column.header == "metric"
+        scores.columns[0].no_wrap = True
         for cells, bold in shown.rows:
             scores.add_row(*cells, style="bold" if bold else "")
-        out.print(scores)
+        if not out.is_terminal and shown.width > out.width:
+            scores.width = shown.width
+        out.print(scores, crop=False)
         out.print(shown.legend, style="dim")
     for note in shown.notes:
         out.print(note, soft_wrap=True)

@@ -1,7 +1,7 @@
 """Scores as a table, for a terminal or a notebook, and as a pandas frame."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from html import escape
 from typing import TYPE_CHECKING
 
@@ -31,6 +31,25 @@ class Display:
     """Each with whether it stands out."""
     legend: str = ""
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def width(self) -> int:
+        """In characters, with two between columns and one at each edge."""
+        lines = [[name.removesuffix(">") for name in self.columns], *(cells for cells, _ in self.rows)]
+        return sum(2 + max(map(len, column)) for column in zip(*lines, strict=True))
+
+    def stacked(self) -> "Display":
+        """Narrower, with each task's name above its metrics."""
+        if "metric" not in self.columns:
+            return self
+        rows: list[tuple[Sequence[str], bool]] = []
+        for (task, metric, *rest, covered), bold in self.rows:
+            if task.startswith(" "):  # A group, whose metric is the main one.
+                rows.append(((f"  {task}", *rest, covered), bold))
+                continue
+            rows += [((task, "", "", covered), True)] * bool(task)
+            rows += [((f"  {metric}", *rest, ""), bold)] * bool(metric)
+        return replace(self, columns=("task and metric", *self.columns[2:]), rows=rows)
 
     def html(self) -> str:
         sides = ["right" if name.endswith(">") else "left" for name in self.columns]
