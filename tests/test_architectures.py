@@ -6,6 +6,7 @@ from asking import PROMPTS, answers_to, assert_fills_agree, assert_scores_agree,
 from obvious import Obvious
 from tiny import make_tokenizer, save_tiny
 
+from knowprobe import KnowprobeError
 from knowprobe.engine.head import LinearHead, StockHead
 from knowprobe.models.loading.checkpoint import locate
 from knowprobe.models.loading.load import load_model
@@ -45,10 +46,20 @@ def both(path, family):
     return load_model(locate(path)), Obvious.load(path, family)
 
 
+def sees_later_tokens(obvious):
+    """As UMT5's decoder does in transformers 5.17."""
+    first, second = (obvious.log_probs([5, 6, last], source=[7, 8])[:2] for last in (9, 10))
+    return not torch.allclose(first, second, atol=1e-5)
+
+
 @pytest.mark.parametrize(("family", "name", "settings"), CASES)
 def test_agrees_with_the_obvious_scorer(tmp_path, family, name, settings):
     model, obvious = both(save_tiny(tmp_path, name, **settings), family)
     assert model.family == family
+    if name == "umt5" and sees_later_tokens(obvious):
+        with pytest.raises(KnowprobeError, match="depend on later tokens"):
+            assert_fills_agree(model, obvious)
+        return
     assert_fills_agree(model, obvious)
     assert_scores_agree(model, obvious, PROMPTS[1:3])
     if family == "causal":

@@ -14,6 +14,7 @@ from tiny import make_tiny, make_tokenizer, save_tiny
 
 import knowprobe
 from knowprobe import KnowprobeError
+from knowprobe.models.keplm.pickles import read_weights
 from knowprobe.models.loading.checkpoint import locate
 from knowprobe.models.loading.load import load_model
 
@@ -111,13 +112,14 @@ def test_a_tokenizer_with_more_ids_than_the_model_is_refused(bert):
     assert "embedding table in model.safetensors" in refusal(bert)
 
 
-def test_a_pickle_that_would_run_code_is_refused(bert):
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_pickle_that_would_run_code_is_refused(bert, zipped):
     class Marker:
         def __reduce__(self):
             return os.mkdir, (str(bert / "ran"),)
 
     (bert / "model.safetensors").unlink()
-    torch.save({"weight": Marker()}, bert / "pytorch_model.bin")
+    torch.save({"weight": Marker()}, bert / "pytorch_model.bin", _use_new_zipfile_serialization=zipped)
     assert "would run code" in refusal(bert)
     assert not (bert / "ran").exists()
 
@@ -131,6 +133,19 @@ def test_a_plain_pickle_loads(bert, tiny_bert, zipped):
     )
     (bert / "model.safetensors").unlink()
     assert_scores_agree(load_model(locate(bert)), Obvious.load(tiny_bert, "masked"), PROMPTS[:1])
+
+
+def test_the_format_from_before_torch_1_6_gives_what_was_saved_or_is_refused(tmp_path):
+    file, table = tmp_path / "old.pt", torch.arange(24.0).view(4, 6)
+    kinds = ("float64", "float16", "bfloat16", "bool", "int64", "int32", "int16", "int8", "uint8")
+    saved = {kind: table.to(getattr(torch, kind)) for kind in kinds}
+    saved |= {"part": table[1:, 2::2].T, "whole": torch.nn.Parameter(table), "one": table[2, 3]}
+    saved["empty"] = torch.zeros(0, 3)
+    torch.save(saved, file, _use_new_zipfile_serialization=False)
+    torch.testing.assert_close(read_weights(file), saved, rtol=0, atol=0)
+    file.write_bytes(file.read_bytes()[:-1])
+    with pytest.raises(KnowprobeError, match="cut off"):
+        read_weights(file)
 
 
 REMOTE = """

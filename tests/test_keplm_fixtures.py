@@ -315,11 +315,11 @@ def test_a_copy_learns_from_entities_under_autocast(shared, name):
 @pytest.mark.parametrize("name", RELEASES)
 def test_a_saved_model_loads_as_it_was(shared, tmp_path, name):
     fixture = Fixture(shared, name)
+    fixture.knowledge = [fixture.folder] if fixture.knowledge else []
     model = fixture.load().trainable_copy()
     model.module.save_pretrained(tmp_path)
     model.tokenizer.save_pretrained(tmp_path)
-    knowledge = [fixture.folder] if fixture.knowledge else []
-    again = load_model(locate(tmp_path, knowledge=knowledge))
+    again = load_model(locate(tmp_path, knowledge=fixture.knowledge))
     assert (again.parameters, bool(again.headless)) == (model.parameters, bool(model.headless))
 
     def output(one):

@@ -244,7 +244,7 @@ def test_skipped_items_and_partial_data_are_named_wherever_the_score_is(cli):
     notes = ("2 not scored: the answer is not one token of the model", "partial")
     assert [(place, note) for place, text in shown.items() for note in notes if note not in text] == []
     counted = {place for place, text in shown.items() if "1 of 3" in text}
-    assert counted >= {"notebook", "markdown", "latex", "csv", "model-card", "site/index.html"}
+    assert set(shown) - counted == {"frame", "eee"}  # These have the two counts as fields.
 
 
 def test_a_missing_relation_makes_a_whole_benchmark_partial(shared, tiny_bert):

@@ -1,6 +1,7 @@
 """One run in the formats of other tools: Every Eval Ever, and a model card's `model-index`."""
 
 import re
+import shlex
 import time
 import uuid
 from collections.abc import Sequence
@@ -19,7 +20,9 @@ def eee_record(run: Run, tasks: Sequence[str], organization: str, relationship: 
     """The run as an aggregate record of Every Eval Ever 0.3.0, with a result for each task and metric."""
     now, model, model_id = str(int(time.time())), run.model, _model_id(run)
     unknown = {"parameters", "architecture"} if model.family == SUBMITTED else set()
-    facts = model.model_dump(exclude={"name", *unknown}, exclude_none=True)
+    facts = model.model_dump(exclude={"name", "flags", *unknown}, exclude_none=True)
+    if model.flags:
+        facts["flags"] = shlex.join(model.flags)
     return {
         "schema_version": "0.3.0",
         "evaluation_id": f"knowprobe/{model_id}/{now}",

@@ -16,7 +16,7 @@ from knowprobe.metrics.sample import Sample, as_numbers
 from knowprobe.report.rejudging import changed, rejudged
 from knowprobe.report.samples import checked_sample
 from knowprobe.results.run import Run
-from knowprobe.results.wording import caveats, single_seed
+from knowprobe.results.wording import caveats, coverage, single_seed
 
 Ids = NDArray[np.uint64]
 WITHHELD = "Items whose data may not be republished are named by id. --show-prompts adds their text."
@@ -137,7 +137,7 @@ class Match:
     def notes(self, name_a: str, name_b: str) -> list[str]:
         """What a reader of the two scores has to know."""
         a, b = self.a.tasks[self.task], self.b.tasks[self.task]
-        of_a, of_b = caveats(a), caveats(b)
+        of_a, of_b = ([f"{coverage(it)} items scored"] * bool(it.skipped) + caveats(it) for it in (a, b))
         notes = [f"both runs: {note}" if note in of_b else f"{name_a}: {note}" for note in of_a]
         notes += [f"{name_b}: {note}" for note in of_b if note not in of_a]
         if self.changes:

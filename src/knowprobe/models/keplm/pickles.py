@@ -43,12 +43,20 @@ _INERT = (
     ),
     *("numpy.dtype", "numpy.core.multiarray.scalar", "numpy._core.multiarray.scalar"),
 )
-_STORAGES = ("Double", "Float", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool")
+_STORAGES = {
+    **{"Double": "float64", "Float": "float32", "Half": "float16", "BFloat16": "bfloat16", "Bool": "bool"},
+    **{"Long": "int64", "Int": "int32", "Short": "int16", "Char": "int8", "Byte": "uint8"},
+}
 _OUTLINING: dict[str, Callable[..., object]] = {
     **dict.fromkeys((*_INERT, "_codecs.encode", *(f"torch.{kind}Storage" for kind in _STORAGES)), Inert),
     "collections.OrderedDict": OrderedDict,
     "torch._utils._rebuild_tensor_v2": lambda storage, offset, size, *_: Shape(size),
     "torch._utils._rebuild_parameter": lambda tensor, *_: tensor,
+}
+_BUILDING = _OUTLINING | {
+    "torch._utils._rebuild_tensor_v2": lambda flat, offset, size, stride, *_: flat.as_strided(
+        size, stride, offset
+    )
 }
 
 
@@ -78,6 +86,12 @@ def _reading(file: Path) -> Iterator[None]:
         raise KnowprobeError(f"Cannot read {file}: {error.strerror}.") from error
     except Exception as error:  # A damaged pickle raises nearly anything.
         raise KnowprobeError(f"{file} is cut off or damaged. Copy or download it again.") from error
+
+
+def is_old(file: Path) -> bool:
+    """Whether it is in torch's format from before 1.6, which torch 2.16 reads only by running its code."""
+    with _reading(file), file.open("rb") as stream:
+        return stream.read(len(_OLD_TORCH)) == _OLD_TORCH
 
 
 def holds_weights(file: Path) -> bool:
@@ -113,19 +127,45 @@ def read_weights(file: Path) -> dict[str, Any]:
     with _reading(file):
         if file.suffix == ".safetensors":
             return load_file(file)
+        if is_old(file):
+            with file.open("rb") as stream:
+                return dict(_read_old(stream, file))
         with torch.serialization.safe_globals([(Inert, name) for name in _INERT]):
             return dict(torch.load(file, map_location="cpu", weights_only=True))
 
 
 def read_plain(file: Path) -> Any:
     """What `pickle.dump` wrote, if that is plain data or tensors."""
-    import torch
-
     allowed = {
-        "collections.OrderedDict": OrderedDict,
-        "torch._utils._rebuild_tensor_v2": torch._utils._rebuild_tensor_v2,
+        **{name: _BUILDING[name] for name in ("collections.OrderedDict", "torch._utils._rebuild_tensor_v2")},
         # torch's own function of this name would run the code in these bytes.
-        "torch.storage._load_from_bytes": lambda data: torch.load(io.BytesIO(data), "cpu", weights_only=True),
+        "torch.storage._load_from_bytes": lambda data: _read_old(io.BytesIO(data), file),
     }
     with _reading(file), file.open("rb") as stream:
         return _Restricted(stream, allowed, file).load()
+
+
+def _read_old(stream: io.BufferedReader | io.BytesIO, file: Path) -> Any:
+    """Three pickles of preamble, the content, the keys of its storages, and then each storage's values."""
+    import torch
+
+    storages: dict[str, torch.Tensor] = {}
+
+    class WithStorages(_Restricted):
+        def persistent_load(self, saved: Any) -> Any:
+            _, dtype, key, _, size, view = saved
+            if view:
+                raise ValueError("a view of a storage, which torch 0.4 was the last to write")
+            if key not in storages:
+                storages[key] = torch.empty(size, dtype=dtype)
+            return storages[key]
+
+    allowed = _BUILDING | {f"torch.{kind}Storage": getattr(torch, name) for kind, name in _STORAGES.items()}
+    *_, content, keys = (WithStorages(stream, allowed, file).load() for _ in range(5))
+    if set(keys) != set(storages):
+        raise ValueError("a storage has no values")
+    for flat in map(storages.__getitem__, keys):
+        (size,) = struct.unpack("<q", stream.read(8))
+        if size != len(flat) or stream.readinto(flat.view(torch.uint8).numpy().data) != flat.nbytes:
+            raise EOFError
+    return content

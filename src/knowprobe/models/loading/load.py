@@ -30,7 +30,7 @@ def load_model(
                 loaded = release.load()
                 module = loaded.module.to(choose_device(None) if place == "auto" else place)
             family: Family = family_of(module.config, base.name) if _is_stock(module.config) else "masked"
-            tokenizer, headless = loaded.tokenizer, loaded.headless
+            tokenizer, headless = _mended(loaded.tokenizer), loaded.headless
         else:
             with refusing(base.folder / "config.json"):
                 config = _config(base, trust_remote_code)
@@ -102,6 +102,10 @@ def _tokenizer(checkpoint: Checkpoint, trusted: bool) -> Any:
         )
     with refusing(f"the tokenizer in {checkpoint.folder}"):
         tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=trusted)
+    return _mended(tokenizer)
+
+
+def _mended(tokenizer: Any) -> Any:
     if getattr(tokenizer, "task", None):  # A tuned LUKE's would insist on marking mentions itself.
         tokenizer.task = None
     if hasattr(tokenizer, "entity_vocab"):  # In transformers 5.17, LUKE's leaves <s> and </s> off plain text.

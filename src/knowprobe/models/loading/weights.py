@@ -2,10 +2,13 @@
 
 import copy
 import re
+import shutil
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from pickle import UnpicklingError
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -17,6 +20,7 @@ from knowprobe.engine.arithmetic import HALVES
 from knowprobe.engine.network import Family
 from knowprobe.errors import KnowprobeError
 from knowprobe.models.accounting import HARMLESS, body_weights, check_weights, some_of
+from knowprobe.models.keplm.pickles import is_old, read_weights
 from knowprobe.models.libraries import refusing
 from knowprobe.models.loading.checkpoint import Checkpoint
 
@@ -41,9 +45,9 @@ def load_module(
     files = {file: _contents(file) for file in checkpoint.weights}
 
     def load(dtype: torch.dtype | str) -> tuple[Any, Any]:
-        with refusing(checkpoint.name):
+        with refusing(checkpoint.name), _loadable(checkpoint) as folder:
             loaded: tuple[Any, Any] = getattr(transformers, tuned or AUTO_CLASSES[family]).from_pretrained(
-                checkpoint.folder,
+                folder,
                 config=copy.deepcopy(config),
                 dtype=dtype,
                 device_map=place,
@@ -109,10 +113,35 @@ def adapt(module: Any, adapter: Checkpoint) -> Any:
     return wrapped
 
 
+@contextmanager
+def _loadable(checkpoint: Checkpoint) -> Iterator[Path]:
+    """The checkpoint's folder, or a copy in today's format of weights that torch no longer reads safely."""
+    if not any(map(is_old, checkpoint.weights)):
+        yield checkpoint.folder
+        return
+    with TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
+        for file in checkpoint.folder.iterdir():
+            if file in checkpoint.weights:
+                tensors = {name: it for name, it in read_weights(file).items() if torch.is_tensor(it)}
+                torch.save(tensors, Path(temporary, file.name))
+                del tensors
+            elif file.suffix in (".json", ".py"):
+                shutil.copyfile(file, Path(temporary, file.name))
+        yield Path(temporary)
+
+
+def _read(file: Path, device: str) -> dict[str, Any]:
+    if is_old(file):
+        return {name: it.to(device) for name, it in read_weights(file).items() if torch.is_tensor(it)}
+    return dict(load_state_dict(str(file), map_location=device))
+
+
 def _contents(file: Path) -> dict[str, torch.Tensor]:
     """A file's tensors, without their values."""
     try:
-        found = load_state_dict(str(file), map_location="meta")
+        found = _read(file, "meta")
+    except KnowprobeError:
+        raise
     except UnpicklingError as error:
         raise KnowprobeError(
             f"{file} is damaged, or is a pickle that would run code. Save it as safetensors."
@@ -146,7 +175,7 @@ def _undo_rounding(module: Any, files: Mapping[Path, Mapping[str, torch.Tensor]]
             name in own and own[name].shape == tensors[name].shape and not own[name].is_meta for name in wide
         ):
             return False
-        values = load_state_dict(str(file)) if wide else {}
+        values = _read(file, "cpu") if wide else {}
         for name in wide:
             own[name].data = values[name].to(own[name].device, torch.float32, copy=True)
     if computed := {
