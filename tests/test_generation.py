@@ -36,6 +36,20 @@ def test_generation_is_the_stock_loops_one_prompt_at_a_time(name, family, beams)
     assert [answer.text for answer in answers_to(Model(module, tokenizer, family), requests)] == expected
 
 
+@pytest.mark.parametrize("name", ["gpt2", "llama", "bloom", "mamba", "opt", "t5", "bart", "sees_padding"])
+def test_prompts_of_several_lengths_share_a_batch_only_where_that_changes_nothing(name):
+    module, tokenizer = make_tiny("gpt2" if name == "sees_padding" else name)
+    if name == "sees_padding":
+        module.transformer.register_forward_pre_hook(
+            lambda _, args, kwargs: (args, kwargs | {"position_ids": None}), with_kwargs=True
+        )
+    family = "seq2seq" if module.config.is_encoder_decoder else "causal"
+    requests = [Generate("Rome is in Lima and " + "is not " * count, most_tokens=6) for count in range(5)]
+    together = Model(module, tokenizer, family)
+    assert answers_to(together, requests) == answers_to(Model(module, tokenizer, family, 1), requests)
+    assert together.writer._pads == (name != "sees_padding")
+
+
 def test_generation_through_a_chat_template_and_beyond_the_context():
     module, tokenizer = make_tiny("llama", tokenizer=make_tokenizer("bpe", adds_start=True, chat=CHAT))
     model, request = Model(module, tokenizer, "causal"), Generate("Rome", " =", 4, chat=True)

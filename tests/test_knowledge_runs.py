@@ -53,7 +53,7 @@ def test_an_injected_model_is_a_row_of_its_own_and_says_what_it_was_told(
     status, output, _ = cli(*command, "--inject", method, "--knowledge", triples)
     assert status == 0
     assert "3 of 4 mentions linked (75.0%)" in output
-    assert "holds the answer for 2 items (50.0%)" in output
+    assert "holds the answer for 2 of 4 items (50.0%)" in output
     plain, told = sorted(map(knowprobe.load, Path("results").iterdir()), key=lambda run: run.model.name)
     assert told.model.name == f"tiny-bert + {method} of graph"
     assert told.items("lama.trex")["answer_added"].to_pylist() == [True, False, False, True]

@@ -148,8 +148,8 @@ def test_triples_are_read_in_each_form_and_the_asked_relation_comes_first(tmp_pa
     (((row, _),),) = triples.subjects.named(["Peru"])
     assert [it.sentence("Peru") for it in triples.about(row, "The language of Peru", 9)] == [
         "Peru official language Spanish.",
+        "Lima rules Peru.",  # Of equals, the relation P36 sorts first.
         "Peru currency sol.",
-        "Lima rules Peru.",
     ]
 
 

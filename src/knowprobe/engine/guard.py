@@ -68,8 +68,9 @@ class Guard:
             safe = _safe_margin(own if apart else self.errors, seen, decided)
             current = np.nan_to_num(margins(), nan=-np.inf, posinf=np.inf)
             left = np.flatnonzero(~done)
-            # No more at a time than have been measured, since the margin may yet prove smaller.
-            count = min(max(least, (current[left] <= safe).sum()), max(FIRST_AUDIT, int(done.sum()), known))
+            # Few at a time while few have been measured, since the margin may yet prove smaller.
+            most = max(FIRST_AUDIT, int(done.sum()), 4 * known)
+            count = min(max(least, (current[left] <= safe).sum()), most)
             close = left[np.argsort(current[left], kind="stable")[:count]]
             if not len(close):
                 break

@@ -7,13 +7,15 @@ from functools import lru_cache
 from math import isclose, isfinite
 from pathlib import Path
 from statistics import fmean
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from knowprobe.errors import KnowprobeError, unknown
 from knowprobe.hashing import digest
-from knowprobe.metrics.metric import Metric
+
+if TYPE_CHECKING:
+    from knowprobe.metrics.metric import Metric
 
 OWN = "knowprobe"
 # A prediction and its right answers: texts, or places among the options or classes.
@@ -48,7 +50,9 @@ class Scorer(BaseModel):
         return f"metric_{self.name}"
 
     @property
-    def metric(self) -> Metric:
+    def metric(self) -> "Metric":
+        from knowprobe.metrics.metric import Metric  # Listing the tasks does not wait for numpy.
+
         return Metric((self.column,), better=self.better, share=self.share)
 
     def code(self, folder: Path) -> str | None:

@@ -1,7 +1,9 @@
 """Answers `Generate` requests, by the stock decoding loop with the same settings for every model."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,12 +11,15 @@ from transformers import GenerationConfig
 
 from knowprobe.engine.batches import Batcher
 from knowprobe.engine.guard import Guard
-from knowprobe.engine.network import Family
-from knowprobe.engine.reads import Ints, lengths_of
+from knowprobe.engine.network import Family, Network, agree
+from knowprobe.engine.reads import PAD, Ints, lengths_of
 from knowprobe.models.families.prompting import TOO_LONG, check_finite
 from knowprobe.models.feeding import Feeder
 from knowprobe.models.tokens import Tokens, surround
 from knowprobe.requests import Answer, Generate, Generated
+
+# A prompt may be this much shorter than the longest of its batch. Steps with few rows cost far more.
+_PADDING = 0.4
 
 
 class Writer:
@@ -23,6 +28,7 @@ class Writer:
     ) -> None:
         self._module, self._tokens, self._family, self._context = feed.module, tokens, family, context
         self._feed, self._batch_size = feed, batch_size
+        self._pads: bool | None = None
 
     def prompts(self, requests: Sequence[Generate]) -> list[list[int]]:
         """What the model reads before it writes."""
@@ -78,12 +84,11 @@ class Writer:
         dtype = torch.float32 if guard.checks else guard.dtype
 
         def work(rows: Ints) -> None:
-            ids = np.array([prompts[index] for index in fitting[rows]])
-            inputs, mask = self._feed(ids), torch.ones(ids.shape, dtype=torch.long, device=network.device)
+            inputs = self._inputs([prompts[index] for index in fitting[rows]])
             with network.arithmetic(dtype):
-                written = self._module.generate(**inputs, attention_mask=mask, logits_processor=[_finite])
+                written = self._module.generate(**inputs, logits_processor=[_finite])
             # A causal model's output repeats a prompt that was given as ids.
-            reply = ids.shape[1] * ("input_ids" in inputs) if causal else 1
+            reply = inputs["attention_mask"].shape[1] * ("input_ids" in inputs) if causal else 1
             for index, row in zip(fitting[rows], written[:, reply:].tolist(), strict=True):
                 end = next((place + 1 for place, token in enumerate(row) if token in stops), len(row))
                 kept = [token for token in row[:end] if token not in self.ends]
@@ -95,10 +100,39 @@ class Writer:
         tokens = (16384 if network.device.type == "cpu" else 131072) // first.beams
         self._module.generation_config = settings
         try:
-            Batcher.of(tokens, self._batch_size).run(lengths[fitting], work, extra=first.most_tokens)
+            padding = _PADDING if len(set(lengths[fitting])) > 1 and self._ignores_padding(network) else 0
+            batcher = Batcher.of(tokens, self._batch_size)
+            batcher.run(lengths[fitting], work, padding=padding, extra=first.most_tokens)
         finally:
             self._module.generation_config = stored
         return answers
+
+    def _inputs(self, prompts: Sequence[Sequence[int]]) -> dict[str, Any]:
+        """A causal model writes on from its last position, so it is padded on the left."""
+        ids = np.full((len(prompts), max(map(len, prompts))), PAD)
+        for row, prompt in zip(ids, prompts, strict=True):
+            row[slice(len(row) - len(prompt), None) if self._family == "causal" else slice(len(prompt))] = (
+                prompt
+            )
+        mask = torch.as_tensor(ids != PAD, dtype=torch.long, device=self._module.device)
+        return self._feed(ids) | {"attention_mask": mask}
+
+    def _ignores_padding(self, network: Network) -> bool:
+        """Some models count positions from the row's start, or let padding into a recurrent state."""
+        if self._pads is None:
+            (long,) = self.prompts([Generate("The capital of France is Paris, and it is in Europe.")])
+
+            def logits(*prompts: list[int]) -> torch.Tensor:
+                options = {"num_beams": 1, "max_new_tokens": 3, "min_new_tokens": 3, "output_logits": True}
+                written = self._module.generate(
+                    **self._inputs(prompts), **options, return_dict_in_generate=True
+                )
+                return torch.stack(written.logits)[:, 0].float()
+
+            self._pads = False
+            with suppress(Exception), network.arithmetic(torch.float32):
+                self._pads = agree(logits(long[:4], long), logits(long[:4]))
+        return self._pads
 
 
 def _finite(ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:

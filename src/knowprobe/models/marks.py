@@ -59,12 +59,12 @@ class Marks:
     def spans(self, ids: Ints) -> Iterator[tuple[int, int, int, Note]]:
         """The row, first token, stop and note of each span in a batch, in that order."""
         rows, places = np.nonzero(ids >> _SHIFT > 0)
-        lengths = (ids >= 0).sum(axis=1).tolist()
+        ends = (ids.shape[1] - (ids[:, ::-1] >= 0).argmax(axis=1)).tolist()
         for row, place, number in zip(
             rows.tolist(), places.tolist(), (ids[rows, places] >> _SHIFT).tolist(), strict=True
         ):
             for length, note in self._marks[number]:
-                yield row, place, min(place + length, lengths[row]), note
+                yield row, place, min(place + length, ends[row]), note
 
     def _number(self, mark: _Mark) -> int:
         with self._lock:  # The next chunk is tokenised while this one runs.

@@ -55,7 +55,7 @@ def _knowledge(result: TaskRecord) -> Iterator[str]:
         split = " and ".join(
             f"{number(value, main.share)} {part}" for value, part in scores if value is not None
         )
-        share = f"{reach.with_answer:,} items ({reach.with_answer / result.scored:.1%})"
+        share = f"{reach.with_answer:,} of {result.scored:,} items ({reach.with_answer / result.scored:.1%})"
         yield f"the added knowledge holds the answer for {share}" + f"; {result.main} is {split}" * bool(
             reach.with_answer
         )
