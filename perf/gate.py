@@ -1,4 +1,4 @@
-"""How long the gate takes, and how often it and the intervals are wrong.
+"""How long the gate and compare take, and how often the gate and the intervals are wrong.
 
 python perf/gate.py time                       on made-up runs of LAMA's full size
 python perf/gate.py time BASELINE CANDIDATE    on yours
@@ -22,6 +22,7 @@ from made_up import rows_of, write_run
 from simulation import SCENARIOS, coverage, false_alarms
 
 from knowprobe.metrics.metric import Metric
+from knowprobe.report.compare import compare
 from knowprobe.report.gate import gate
 
 # Items and relations: about those of LAMA, LAMA-UHN, and negated and misprimed LAMA.
@@ -62,24 +63,22 @@ def made_up_runs(folder: Path) -> tuple[Path, Path]:
 
 
 def time_gate(baseline: Path, candidate: Path, scratch: Path) -> None:
-    command = [
-        sys.executable,
-        "-c",
-        "from knowprobe.cli.app import main; main()",
-        "gate",
-        baseline,
-        candidate,
-    ]
-    command += ["--junit", scratch / "gate.xml", "--markdown", scratch / "gate.md"]
     verdict = gate(baseline, candidate)
     print(f"{sum(check.difference.items for check in verdict.checks):,} items; {verdict.headline()}")
 
-    def command_line() -> None:
+    def command_line(name: str, status: int, *options: str | Path) -> None:
+        command = [sys.executable, "-m", "knowprobe", name, baseline, candidate, *options]
         done = subprocess.run(command, capture_output=True, text=True)
-        if done.returncode != verdict.exit_code or verdict.headline() not in done.stdout:
+        if done.returncode != status or not done.stdout:
             sys.exit(done.stderr)
 
-    for name, call in (("command line", command_line), ("Python", lambda: gate(baseline, candidate))):
+    reports = ("--junit", scratch / "gate.xml", "--markdown", scratch / "gate.md")
+    for name, call in (
+        ("gate, command line", lambda: command_line("gate", verdict.exit_code, *reports)),
+        ("gate, Python", lambda: gate(baseline, candidate)),
+        ("compare, command line", lambda: command_line("compare", 0)),
+        ("compare, Python", lambda: compare(baseline, candidate)),
+    ):
         seconds = []
         for _ in range(5):
             start = time.perf_counter()
