@@ -127,7 +127,7 @@ def items(
             verdict,
         ]
         listing.add_row(*("" if cell is None else str(cell) for cell in cells))
-    out.print(listing)
+    out.print(listing if listing.rows else "No row matches.")
     if more := sum(1 for _ in rows):
         out.print(f"and {more:,} more. --groups narrows the list; --json prints every row.", style="dim")
 
