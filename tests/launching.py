@@ -69,6 +69,15 @@ def command(*words):
     main()
 
 
+def command_then_threads(*words):
+    """Prints the names of the threads that are left when Python exits."""
+    tasks = Path("/proc/self/task")
+    atexit.register(
+        lambda: print("threads:", *((it / "comm").read_text() for it in tasks.iterdir()), flush=True)
+    )
+    command(*words)
+
+
 def train(model, output):
     """Leaves the log of a training with the callback in the file `history`."""
     import json

@@ -73,6 +73,14 @@ def test_a_process_may_have_no_items(tiny_bert, tmp_path):
     assert outcome(tmp_path / "0/run")["starter.facts"][0] == outcome(expected.path)["starter.facts"][0]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_no_thread_of_gloo_outlives_the_command_and_aborts_its_exit(tiny_bert, tmp_path):
+    words = ["run", "--model", tiny_bert, "--limit", 2]
+    for status, output, _ in launch(2, tmp_path, *words, function=launching.command_then_threads):
+        assert status == 0
+        assert "gloo" not in output.split("threads:")[1]
+
+
 def test_after_kills_any_number_of_processes_finishes_without_redoing_work(tiny_bert, data, tmp_path):
     words = [
         "run",

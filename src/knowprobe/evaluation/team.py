@@ -4,6 +4,7 @@ All of them run the same code, and meet at the same calls of `gather`. One that 
 meeting in place of its value, so none waits for it.
 """
 
+import atexit
 import os
 import sys
 import warnings
@@ -107,6 +108,16 @@ class Team:
             self._meet(_Failure("it was stopped. Run the command again to go on.", final=True))
         dist.destroy_process_group()
 
+    def release(self) -> None:
+        """A group's threads end with its last reference. One that outlived Python would abort the process."""
+        import torch.distributed as dist
+
+        if dist.is_initialized():
+            with suppress(ValueError):  # It belongs to an earlier launch.
+                dist.destroy_process_group(self.group)
+        self.group = None
+        _joined.cache_clear()
+
     def _meet(self, value: Any) -> list[Any]:
         if self.size == 1:
             return [value]
@@ -155,4 +166,6 @@ def _joined(world: Any) -> Team:
     import torch.distributed as dist
 
     # Only rows travel, so a group of its own on the CPU leaves a training's group and timeout alone.
-    return Team(world.rank(), world.size(), dist.new_group(backend="gloo", timeout=_PATIENCE))
+    team = Team(world.rank(), world.size(), dist.new_group(backend="gloo", timeout=_PATIENCE))
+    atexit.register(team.release)
+    return team
