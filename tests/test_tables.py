@@ -143,3 +143,14 @@ def test_a_cell_s_list():
     with pytest.raises(ValueError, match="one text or several"):
         listed("NYC, Big Apple")
     assert listed('["a|b", 1.50]') == ("a|b", "1.50")
+
+
+def test_a_cell_that_is_merged_over_rows_counts_in_each(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["Capitals"], ["subject", "critical"], ["Peru", "yes"], ["Italy"], ["Norway"]):
+        book.active.append(row)
+    book.active.merge_cells("A1:B1")
+    book.active.merge_cells("B3:B4")
+    book.save(tmp_path / "merged.xlsx")
+    rows = read_rows(tmp_path / "merged.xlsx", {"subject": (), "critical": ()}, [["subject"]])
+    assert [row["critical"] for _, row in rows] == ["yes", "yes", ""]

@@ -17,6 +17,7 @@ from knowprobe.errors import KnowprobeError
 MOST_UNPACKED_BYTES = 2**30
 # Plain digits: 000, 0.00, #,##0 and 0%.
 _DIGITS = re.compile(r"(#,##)?(0+)(?:\.(0+))?(%?)")
+_MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 
 Rows = Iterator[tuple[int, list[str]]]
 
@@ -58,8 +59,29 @@ def plain(value: Any) -> str:
 
 def _rows(sheet: Any) -> Rows:
     sheet.reset_dimensions()  # Some programs write a range that leaves rows out.
+    merges, carried = _merges(sheet), dict[int, tuple[int, str]]()
     for number, cells in enumerate(sheet.iter_rows(), start=1):
-        yield number, [_shown(cell) for cell in cells]
+        texts = [_shown(cell) for cell in cells]
+        # A merged cell shows in each of its rows, but is stored in the first alone.
+        carried = {column: (last, text) for column, (last, text) in carried.items() if last >= number}
+        for column, (_, text) in carried.items():
+            texts += [""] * (column + 1 - len(texts))
+            texts[column] = text
+        starting = merges.get(number, ())
+        carried |= {column: (last, texts[column]) for column, last in starting if column < len(texts)}
+        yield number, texts
+
+
+def _merges(sheet: Any) -> dict[int, list[tuple[int, int]]]:
+    """By their first row, the column and last row of merged cells. openpyxl streams a sheet without them."""
+    from openpyxl.utils import range_boundaries
+
+    merges: dict[int, list[tuple[int, int]]] = {}
+    with sheet._get_source() as source:
+        for cells in _MERGED.findall(source.read()):
+            column, first, _, last = range_boundaries(cells.decode())
+            merges.setdefault(first, []).append((column - 1, last))
+    return merges
 
 
 def _shown(cell: Any) -> str:
