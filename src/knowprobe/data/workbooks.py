@@ -40,7 +40,8 @@ def opened(file: Path) -> Iterator[dict[str, Callable[[], Rows]]]:
                 if sum(member.file_size for member in archive.infolist()) > MOST_UNPACKED_BYTES:
                     raise KnowprobeError(f"{file} unpacks to more than 1 GiB. Save it as CSV.")
             with closing(load_workbook(stream, read_only=True, data_only=True)) as book:
-                yield {it.title: partial(_rows, it) for it in book.worksheets if it.sheet_state == "visible"}
+                visible = (it for it in book.worksheets if it.sheet_state == "visible")
+                yield {it.title: partial(_rows, it, _merges(it)) for it in visible}
         except (zipfile.BadZipFile, zlib.error, LookupError, SyntaxError, TypeError, ValueError) as error:
             raise KnowprobeError(
                 f"{file} is not a workbook that can be read ({error}). "
@@ -57,9 +58,9 @@ def plain(value: Any) -> str:
     return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _rows(sheet: Any) -> Rows:
+def _rows(sheet: Any, merges: dict[int, list[tuple[int, int]]]) -> Rows:
     sheet.reset_dimensions()  # Some programs write a range that leaves rows out.
-    merges, carried = _merges(sheet), dict[int, tuple[int, str]]()
+    carried: dict[int, tuple[int, str]] = {}
     for number, cells in enumerate(sheet.iter_rows(), start=1):
         texts = [_shown(cell) for cell in cells]
         # A merged cell shows in each of its rows, but is stored in the first alone.

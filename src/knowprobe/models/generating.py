@@ -15,7 +15,7 @@ from knowprobe.engine.network import Family, Network, agree
 from knowprobe.engine.reads import PAD, Ints, lengths_of
 from knowprobe.models.families.prompting import TOO_LONG, check_finite
 from knowprobe.models.feeding import Feeder
-from knowprobe.models.tokens import Tokens, surround
+from knowprobe.models.tokens import SAMPLE, Tokens, surround
 from knowprobe.requests import Answer, Generate, Generated
 
 # A prompt may be this much shorter than the longest of its batch. Steps with few rows cost far more.
@@ -120,7 +120,7 @@ class Writer:
     def _ignores_padding(self, network: Network) -> bool:
         """Some models count positions from the row's start, or let padding into a recurrent state."""
         if self._pads is None:
-            (long,) = self.prompts([Generate("The capital of France is Paris, and it is in Europe.")])
+            (long,) = self.prompts([Generate(SAMPLE)])
 
             def logits(*prompts: list[int]) -> torch.Tensor:
                 options = {"num_beams": 1, "max_new_tokens": 3, "min_new_tokens": 3, "output_logits": True}

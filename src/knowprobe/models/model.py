@@ -26,7 +26,7 @@ from knowprobe.models.generating import Writer
 from knowprobe.models.libraries import quiet, refusing
 from knowprobe.models.marks import Marks
 from knowprobe.models.scoring import ScoreJob
-from knowprobe.models.tokens import surround
+from knowprobe.models.tokens import SAMPLE, surround
 from knowprobe.requests import Answer, Fill, Generate, Request, Score, Vocabulary
 
 Job = Callable[[Guard], dict[Request, Answer]]
@@ -79,7 +79,7 @@ class Model:
             self.entity_input,
             self.vectors,
         )
-        sample = self.tokens.encode(["The capital of France is Paris, and it is in Europe."]).ids[:, :10]
+        sample = self.tokens.encode([SAMPLE]).ids[:, :10]
         self.sample = surround(sample, self.tokens.opening, self.tokens.closing)[0]
         self.writer = Writer(self.feed, self.tokens, self.family, self.context, self.batch_size)
         self._fast = None if self.as_stored else devices.fast_dtype(self.device, self.module.dtype)

@@ -21,6 +21,8 @@ from knowprobe.requests import BLANK
 BLANK_ID = -2
 # Texts are tokenised this many at a time, so that one long text does not widen the arrays of all.
 AT_ONCE = 4096
+# An ordinary sentence, on which fast paths are compared with plain ones.
+SAMPLE = "The capital of France is Paris, and it is in Europe."
 # Another noncharacter. Between two of them, an id stands for its token.
 ALIAS = "\ufdd1"
 # Some chat templates put today's date into the prompt, and scores would change overnight.
