@@ -70,10 +70,11 @@ class Backend:
         yield
 
     @contextmanager
-    def keeping_answers(self, folder: Path, role: str) -> Iterator[None]:
+    def keeping_answers(self, folder: Path, role: str, signatures: Sequence[str] = ()) -> Iterator[None]:
         """Write each answer to the run folder as it arrives during the block, if the back end does so.
 
         A server is then asked nothing twice after an interruption. `role` is "model" or "judge".
+        `signatures` are those of the run's tasks, by which the same command finds the answers again.
         """
         yield
 

@@ -47,13 +47,15 @@ class ServerBackend(Backend):
         self._probe_usage = self._client.take_usage()
         self._scores = Scores(self._client, partial(_start_token, config.base_model, name))
         self.precision = SAMPLED if self._replies.is_sampled else SERVED
-        self.journal_header: dict[str, Any] = {}
-        """What the journal says of the command, so that a later one can tell whether to continue it."""
         self._journal: Journal | None = None
         self._failure: KnowprobeError | None = None
 
     def close(self) -> None:
         self._client.close()
+
+    def is_same_command(self, journal: Journal, signatures: Sequence[str]) -> bool:
+        """Return whether the journal is of this address and model, and of tasks with these signatures."""
+        return journal.header.get("command") == self._command(journal.header["fingerprint"], signatures)
 
     def resume(self, journal: Journal) -> bool:
         """Continue the journal's run if the server repeats its answers, and return whether it does."""
@@ -70,12 +72,17 @@ class ServerBackend(Backend):
         return True
 
     @contextmanager
-    def keeping_answers(self, folder: Path, role: str) -> Iterator[None]:
+    def keeping_answers(self, folder: Path, role: str, signatures: Sequence[str] = ()) -> Iterator[None]:
         journal = self._journal or Journal(journal_file(folder, role))
         if role == "judge":  # The model's journal decides the folder, so it has been tried already.
             self.resume(journal)
         afresh = not self._journal or all(request == PROBE for request, _ in journal.sample)
-        header = {"fingerprint": self.fingerprint, "model": self._served_model, **self.journal_header}
+        header = {
+            "fingerprint": self.fingerprint,
+            "model": self._served_model,
+            "command": self._command(self.fingerprint, signatures),
+            "overwrite": self._config.overwrite,
+        }
         journal.open(header, afresh=afresh)
         self._journal = journal
         try:
@@ -208,6 +215,10 @@ class ServerBackend(Backend):
         """
         told = (self._replies.model, self._entry.get("root"), self._metadata.get("size"))
         return digest(__version__, self.name, self.precision, *told)
+
+    def _command(self, fingerprint: str, signatures: Sequence[str]) -> str:
+        """Return a hash of the command, salted with the fingerprint since it contains the address."""
+        return digest(fingerprint, [self._config.base_url, self.name, list(signatures)])
 
     def _answer(self, request: Question) -> Answer:
         """Answer a request in one of the threads. Once one has failed for good, no other is sent."""

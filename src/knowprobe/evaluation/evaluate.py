@@ -83,7 +83,8 @@ def evaluate(
                 for name, (items, stamp) in unfinished.items()
             ]
             if jobs:
-                with backend.keeping_answers(path, "model"), backend.loaded(runner.reporter):
+                signatures = [task.signature for task in tasks.values()]
+                with backend.keeping_answers(path, "model", signatures), backend.loaded(runner.reporter):
                     plan = plan.without(_unavailable(jobs), runner.reporter)
                     record = (
                         _run_jobs([job for job in jobs if job.task.name not in plan.unavailable], stores)

@@ -14,7 +14,6 @@ from knowprobe.backends.local import LocalBackend
 from knowprobe.backends.server_address import address_of, same_origin
 from knowprobe.config import RunConfig
 from knowprobe.errors import KnowprobeError
-from knowprobe.hashing import digest
 from knowprobe.planning.plan import Plan
 from knowprobe.results.files import journal_file
 from knowprobe.runner.runner import Runner
@@ -35,6 +34,7 @@ _LOCAL_ONLY = (
     "entities",
     "wrong_links",
 )
+_NOT_REPEATED = "The server does not repeat the answers in {}, so all are asked anew."
 
 
 @contextmanager
@@ -100,35 +100,46 @@ def _connect(
 def continue_interrupted(
     backend: "ServerBackend", plan: Plan, config: RunConfig, runner: Runner, *, one_of_many: bool
 ) -> None:
-    """Have the back end continue an interrupted run of this command, if it is still of the same model.
-
-    A folder that `-o` names is refused if it holds anything else, unless it is to be overwritten.
-    """
+    """Have the back end continue an interrupted run of this command, if it is still of the same model."""
     path, _ = config.folders(backend.short_name, backend.fingerprint, one_of_many=one_of_many)
-    is_named = config.output is not None and not one_of_many
-    command = [config.base_url, backend.name, [task.signature for task in plan.tasks]]
+    if config.output is not None and not one_of_many:
+        _continue_in_named_folder(backend, path, runner, overwrite=config.overwrite)
+        return
+    signatures = [task.signature for task in plan.tasks]
     # The default folders of one model differ in their last 8 characters.
-    for folder in [path] if is_named else sorted(path.parent.glob(path.name[:-8] + "?" * 8)):
-        journal = Journal(journal_file(folder, "model"))
-        header = journal.header
-        is_same_command = header.get("command") == digest(header.get("fingerprint"), command)
-        if not header or not (is_named or is_same_command) or config.overwrite > header["overwrite"]:
-            continue
+    for folder in sorted(path.parent.glob(path.name[:-8] + "?" * 8)):
+        journal = _interrupted_journal(folder, overwrite=config.overwrite)
+        if journal and backend.is_same_command(journal, signatures):
+            if backend.resume(journal):
+                return
+            runner.reporter.note(_NOT_REPEATED.format(folder))
+
+
+def _continue_in_named_folder(
+    backend: "ServerBackend", path: Path, runner: Runner, *, overwrite: bool
+) -> None:
+    """Continue the run in the folder that `-o` names. Without `overwrite`, refuse to replace its answers."""
+    if journal := _interrupted_journal(path, overwrite=overwrite):
         if backend.resume(journal):
-            break
-        if is_named and not config.overwrite and len(journal.sample) > 1:
+            return
+        has_items = len(journal.sample) > 1  # The first answer is to the question that every run begins with.
+        if has_items and not overwrite:
             raise KnowprobeError(
                 f"The server no longer gives the answers of the interrupted run in {path}, so it may have "
                 "another model. Serve the earlier one again, or use another -o, or --overwrite."
             )
-        runner.reporter.note(f"The server does not repeat the answers in {folder}, so all are asked anew.")
-    else:
-        if is_named and not config.overwrite and (path / "run.json").exists():
-            raise KnowprobeError(
-                f"{path} holds a finished run. A server's weights cannot be checked, so nothing is reused or "
-                "added. Use another -o, or --overwrite. `knowprobe judge` judges the stored replies."
-            )
-    backend.journal_header = {"command": digest(backend.fingerprint, command), "overwrite": config.overwrite}
+        runner.reporter.note(_NOT_REPEATED.format(path))
+    if (path / "run.json").exists() and not overwrite:
+        raise KnowprobeError(
+            f"{path} holds a finished run. A server's weights cannot be checked, so nothing is reused or "
+            "added. Use another -o, or --overwrite. `knowprobe judge` judges the stored replies."
+        )
+
+
+def _interrupted_journal(folder: Path, *, overwrite: bool) -> Journal | None:
+    """Return the journal of an interrupted run. With `overwrite`, only a run that had it too counts."""
+    journal = Journal(journal_file(folder, "model"))
+    return journal if journal.header and (journal.header["overwrite"] or not overwrite) else None
 
 
 def mark_finished(folders: Iterable[Path]) -> None:
