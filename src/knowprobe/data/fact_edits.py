@@ -11,8 +11,9 @@ from pathlib import Path
 from knowprobe.data.cells import parse_literal, split_cell
 from knowprobe.data.edits import Edit, edit_of
 from knowprobe.data.fact_answers import Record, role_text
+from knowprobe.data.fact_conventions import find_conventions
 from knowprobe.data.fact_files import FactRows, FactSource, user_encoding
-from knowprobe.data.fact_parser import row_parser
+from knowprobe.data.fact_parser import RowParser
 from knowprobe.data.fact_prompts import REPLY, prompt_of, shapes_to_complete
 from knowprobe.data.facts import Dataset, Fact
 from knowprobe.data.files import row_error
@@ -56,7 +57,7 @@ def read_edits(
 
 def parse_edits(rows: FactRows) -> tuple[list[Edit], bool, dict[str, str]]:
     """Return the rows' edits, whether any fact is left unedited, and the templates that had to be made."""
-    parser = row_parser(rows)
+    parser = RowParser(find_conventions(rows))
     edits: dict[tuple[str, str], _EditRow] = {}
     unedited: list[Fact] = []
     templates: dict[str, list[str]] = {}
