@@ -1,34 +1,19 @@
+"""Downloads from a loopback server: checksums, failures, unsafe archives and a user's own folder."""
+
 import errno
-import hashlib
-import io
 import os
 import shutil
 import subprocess
 import sys
-import tarfile
-import threading
-import zipfile
-from collections import Counter
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from importlib.resources import files
 
 import pytest
-import yaml
-from pydantic import ValidationError
 
-from knowprobe.catalog.lookup import definitions, resolve
 from knowprobe.data import download
 from knowprobe.data.download import fetch, locate, present
 from knowprobe.data.source import Source
 from knowprobe.errors import KnowprobeError
-from knowprobe.planning.protocol import protocols
+from support.downloads import content_of, refusal, sha256, tar_of, zip_of
 
-PINNED = {
-    name: source
-    for package in ("knowprobe.probes", "knowprobe.tasks")
-    for file in files(package).glob("*/definition.yaml")
-    for name, source in yaml.safe_load(file.read_bytes()).get("downloads", {}).items()
-}
 LAMA = {
     "TREx/P19.jsonl": b"born\n",
     "TREx/P36.jsonl": b"capital\n",
@@ -41,83 +26,10 @@ UNPACKED = {f"lama/{name}": content for name, content in LAMA.items()}
 BEAR = {"BEAR/P36.jsonl": b"small\n", "BEAR-big/P36.jsonl": b"big\n"}
 
 
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.server.requests[self.path] += 1
-        body = self.server.files.get(self.path)
-        if body is None:
-            self.send_error(404)
-            return
-        self.send_response(200)
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body[: self.server.cut])
-
-    def log_message(self, *_):
-        pass
-
-
-class Server(ThreadingHTTPServer):
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.files, self.requests, self.cut = {}, Counter(), None
-
-    def offer(self, name, body, **changes):
-        """The source of that name, with its address moved to this server."""
-        path = "/" + Source(**PINNED[name]).file_name
-        self.files[path] = body
-        return Source(**PINNED[name] | {"url": f"http://127.0.0.1:{self.server_port}{path}"} | changes)
-
-    def stop(self):
-        self.shutdown()
-        self.server_close()
-
-
-@pytest.fixture
-def server(monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    server = Server()
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    yield server
-    server.stop()
-
-
-@pytest.fixture
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("KNOWPROBE_CACHE", str(tmp_path / "cache"))
-    return tmp_path / "cache" / "data"
-
-
 @pytest.fixture
 def lama(server):
     body = tar_of(LAMA)
     return server.offer("lama", body, sha256=sha256(body))
-
-
-def sha256(content):
-    return hashlib.sha256(content).hexdigest()
-
-
-def tar_of(members):
-    """A string in place of a member's bytes makes it a link."""
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
-        for name, content in members.items():
-            info = tarfile.TarInfo(name)
-            if isinstance(content, str):
-                info.type, info.linkname, content = tarfile.SYMTYPE, content, b""
-            info.size = len(content)
-            archive.addfile(info, io.BytesIO(content))
-    return buffer.getvalue()
-
-
-def zip_of(members, top="repository-0123abc/"):
-    """An archive like GitHub's: everything lies in one folder, beside files that are not data."""
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for name, content in {"docs/": b"", "README.md": b"Read me", **members}.items():
-            archive.writestr(top + name, content)
-    return buffer.getvalue()
 
 
 def offer_bear(server, body):
@@ -125,24 +37,10 @@ def offer_bear(server, body):
     return server.offer("bear", body, sha256=sha256(listing.encode()))
 
 
-def content_of(folder):
-    return {
-        file.relative_to(folder).as_posix(): file.read_bytes()
-        for file in folder.rglob("*")
-        if file.is_file() and file.name != ".knowprobe-lock"
-    }
-
-
 def write(folder, members):
     for name, content in members.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
-
-
-def refusal(call, *arguments):
-    with pytest.raises(KnowprobeError) as caught:
-        call(*arguments)
-    return str(caught.value)
 
 
 def start_fetch(source, folder, prelude=""):
@@ -170,71 +68,6 @@ def test_sources_that_share_a_folder_are_downloaded_once(server, cache, lama, ca
     assert not printed.out
 
 
-@pytest.mark.parametrize(
-    ("name", "top", "moved"),
-    [
-        ("bear", "BEAR-725b4e3/", {}),
-        ("misprimed", "LAMA_primed_negated-095ed13/data/", {}),
-        (
-            "misprimed",
-            "LAMA_primed_negated-095ed13/data/",
-            {
-                "ConceptNet/high_ranked/ConceptNet.jsonl": (
-                    "ConceptNet/high_ranked/ConceptNet_misprimed/ConceptNet.jsonl"
-                )
-            },
-        ),
-    ],
-)
-def test_the_pins_of_github_archives_fit_the_real_data(server, cache, benchmarks, name, top, moved):
-    real = content_of(benchmarks / name)
-    body = zip_of({moved.get(path, path): content for path, content in real.items()}, top)
-    locate([server.offer(name, body)], None)
-    assert content_of(cache / name) == real
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "lama_vocabulary",
-        "commonsense_qa_train",
-        "commonsense_qa_dev",
-        "commonsense_qa_test",
-        "simpleqa",
-        *(f"{name}_{split}" for name in ("meld", "emorynlp") for split in ("train", "dev", "test")),
-    ],
-)
-def test_the_pins_of_single_files_fit_the_real_data(benchmarks, name):
-    source = Source(**PINNED[name])
-    assert sha256((benchmarks / source.into).read_bytes()) == source.sha256
-
-
-def test_open_entity_is_downloaded_and_read_without_a_data_folder(server, cache, benchmarks):
-    definition = definitions()["open_entity.finetuned"]
-    names = ("open_entity_train", "open_entity_dev", "open_entity")
-    assert definition.sources == tuple(Source(**PINNED[name]) for name in names)
-    sources = tuple(server.offer(it, (benchmarks / PINNED[it]["into"]).read_bytes()) for it in names)
-    (protocol,) = protocols([definition.model_copy(update={"sources": sources})], {})
-    assert protocol.read(None) == protocol.read(benchmarks)
-
-
-def test_the_vocabularys_pin_is_of_its_words(server, cache, benchmarks):
-    words = (benchmarks / "lama" / "common_vocab_cased.txt").read_bytes().split()
-    assert "digest of its lines" in refusal(
-        fetch, server.offer("lama_vocabulary", b"\n".join(words[1:])), cache
-    )
-    assert fetch(server.offer("lama_vocabulary", b"\r\n".join(words)), cache)
-
-
-def test_every_kind_in_the_paper_suite_has_a_task_that_downloads():
-    tasks = resolve("paper")
-    by_hand = [it for it in tasks if any(source.by_hand for source in it.downloads)]
-    assert {it.kind for it in tasks if it not in by_hand} == {it.kind for it in tasks}
-    for task in (it for it in by_hand if it.family != "tacred"):
-        assert "tsinghua.edu.cn" in (message := refusal(locate, task.downloads, None))
-        assert "drive.google.com" in message
-
-
 def test_a_file_on_the_hub(monkeypatch, tmp_path):
     def hub(name, path, *, repo_type, revision, local_dir):
         if revision != "abc":
@@ -247,31 +80,6 @@ def test_a_file_on_the_hub(monkeypatch, tmp_path):
     assert (tmp_path / "e/f.parquet").read_text() == "dataset a/b c/d.parquet"
     with pytest.raises(KnowprobeError, match=r"Could not download .*: No such revision\. Download it"):
         fetch(Source(url="hf://datasets/a/b/d.parquet", into="e/g.parquet"), tmp_path)
-
-
-def test_an_address_without_a_checksum_has_to_name_a_commit():
-    address = "https://raw.githubusercontent.com/a/b/{}/c.json".format
-    assert Source(url=address("1f" * 20), into="c.json").sha256 is None
-    with pytest.raises(ValueError, match="or a commit"):
-        Source(url=address("main"), into="c.json")
-
-
-def test_every_source_has_its_place_in_the_real_data(benchmarks):
-    sources = [Source(**fields) for fields in PINNED.values()]
-    downloads = [source for source in sources if not source.by_hand]
-    absent = [path for source in downloads for path in source.paths if not (benchmarks / path).exists()]
-    assert sorted(it for it in absent if not it.startswith(("inferwiki/", "olmpics/"))) == [
-        "commongen/commongen.test_noref.jsonl",
-        *("cosmosqa/test.jsonl", "cosmosqa/train.csv", "counterfact/counterfact.json"),
-        *("nq_open/NQ-open.train.jsonl", "popqa/test.tsv"),
-        *("squad/dev-v1.1.json", "squad/train-v1.1.json", "sst2/test.tsv"),
-        *("triviaqa/dev.parquet", "triviaqa/train.parquet"),
-        *(f"webquestions/{split}.parquet" for split in ("test", "train")),
-    ]
-    assert len({source.file_name for source in downloads}) == len({source.url for source in downloads})
-    lama = benchmarks / "lama"
-    parts = [file.relative_to(lama).as_posix() for file in lama.glob("*/*")]
-    assert sum(bool(Source(**PINNED["lama"]).members.fullmatch(part)) for part in parts) == 41 + 3 + 1 + 1
 
 
 def test_a_members_pin_ignores_line_ends_and_unused_files(server, cache):
@@ -421,11 +229,3 @@ def test_a_file_in_place_of_the_folder_is_refused(lama, tmp_path):
     write(tmp_path, {"data": b"mine"})
     assert f"in {tmp_path / 'data'}" in refusal(fetch, lama, tmp_path / "data")
     assert content_of(tmp_path) == {"data": b"mine"}
-
-
-@pytest.mark.parametrize(
-    "change", [{"into": "../lama"}, {"into": "/lama"}, {"folders": [], "files": []}, {"sha256": "1a"}]
-)
-def test_a_faulty_source_is_refused(change):
-    with pytest.raises(ValidationError):
-        Source(**PINNED["lama"] | change)
