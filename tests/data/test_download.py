@@ -12,7 +12,7 @@ from knowprobe.data import download
 from knowprobe.data.download import fetch, locate, present
 from knowprobe.data.source import Source
 from knowprobe.errors import KnowprobeError
-from support.downloads import content_of, refusal, sha256, tar_of, zip_of
+from support.downloads import COMMIT, content_of, refusal, sha256, tar_of, zip_of
 
 LAMA = {
     "TREx/P19.jsonl": b"born\n",
@@ -68,18 +68,33 @@ def test_sources_that_share_a_folder_are_downloaded_once(server, cache, lama, ca
     assert not printed.out
 
 
-def test_a_file_on_the_hub(monkeypatch, tmp_path):
-    def hub(name, path, *, repo_type, revision, local_dir):
-        if revision != "abc":
-            raise ValueError("No such revision.")
-        (local_dir / "x").write_text(f"{repo_type} {name} {path}")
-        return local_dir / "x"
+def test_a_file_on_the_hub(server, cache, monkeypatch):
+    """The Hub's library reads its address when it is imported, so it runs in a process of its own."""
+    monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+    monkeypatch.setenv("HF_HOME", str(cache.parent / "hub"))
+    for name in ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "HF_TOKEN"):
+        monkeypatch.delenv(name, raising=False)
+    server.files[f"/datasets/a/b/resolve/{COMMIT}/c/d.parquet"] = b"rows"
+    source = Source(url=f"hf://datasets/a/b@{COMMIT}/c/d.parquet", into="e/f.parquet")
+    with start_fetch(source, cache) as process:
+        assert process.communicate()[0] == "True\n"
+    assert content_of(cache) == {"e/f.parquet": b"rows"}
 
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", hub)
-    assert fetch(Source(url="hf://datasets/a/b@abc/c/d.parquet", into="e/f.parquet"), tmp_path)
-    assert (tmp_path / "e/f.parquet").read_text() == "dataset a/b c/d.parquet"
+
+def test_a_refusal_of_the_hub_is_named(monkeypatch, cache):
+    def refuse(*_, **__):
+        raise ValueError("No such revision.")
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
     with pytest.raises(KnowprobeError, match=r"Could not download .*: No such revision\. Download it"):
-        fetch(Source(url="hf://datasets/a/b/d.parquet", into="e/g.parquet"), tmp_path)
+        fetch(Source(url="hf://datasets/a/b/d.parquet", into="e/g.parquet"), cache)
+
+
+def test_a_silent_server_is_given_up(server, cache, lama, monkeypatch):
+    monkeypatch.setattr(download, "TIMEOUT_SECONDS", 0.05)
+    server.shutdown()  # Its socket still takes connections.
+    assert "timed out" in refusal(fetch, lama, cache)
+    assert content_of(cache) == {}
 
 
 def test_a_members_pin_ignores_line_ends_and_unused_files(server, cache):

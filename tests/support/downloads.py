@@ -14,6 +14,7 @@ import yaml
 from knowprobe.data.source import Source
 from knowprobe.errors import KnowprobeError
 
+COMMIT = "1f" * 20
 PINNED = {
     name: source
     for package in ("knowprobe.probes", "knowprobe.tasks")
@@ -23,16 +24,22 @@ PINNED = {
 
 
 class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.server.requests[self.path] += 1
+    def do_HEAD(self):
         body = self.server.files.get(self.path)
         if body is None:
             self.send_error(404)
             return
         self.send_response(200)
         self.send_header("Content-Length", str(len(body)))
+        # The Hub's library needs these two.
+        self.send_header("ETag", f'"{sha256(body)}"')
+        self.send_header("X-Repo-Commit", COMMIT)
         self.end_headers()
-        self.wfile.write(body[: self.server.cut])
+
+    def do_GET(self):
+        self.server.requests[self.path] += 1
+        self.do_HEAD()
+        self.wfile.write(self.server.files.get(self.path, b"")[: self.server.cut])
 
     def log_message(self, *_):
         pass

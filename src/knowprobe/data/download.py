@@ -19,6 +19,8 @@ from knowprobe.data.source import INNER_PATH, Source
 from knowprobe.errors import KnowprobeError
 
 MAX_UNPACKED_BYTES = 4 * 2**30
+# A download fails if its server is silent for this long. By default, pooch 1.8.0 would wait for ever.
+TIMEOUT_SECONDS = 30
 
 
 class _WrongFile(Exception):
@@ -156,7 +158,8 @@ def _download(source: Source, file: Path) -> None:
         return
     import pooch
 
-    pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), chunk_size=2**16)(source.url, str(file), None)
+    save = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), chunk_size=2**16, timeout=TIMEOUT_SECONDS)
+    save(source.url, str(file), None)
 
 
 def _stage(source: Source, file: Path, staged: Path) -> None:
