@@ -31,8 +31,6 @@ downloads:
     members: '[^/]+/data/WN11/(dev\.tsv|test\.tsv|entity2text\.txt|relation2text\.txt)'
     files: [dev.tsv, test.tsv, entity2text.txt, relation2text.txt]
   wn11_training:
-    url: https://github.com/yao8839836/kg-bert/tree/0b8f625108efcb9b43603b6840f2548ff3d3c973/data/WN11
-    by_hand: download train.tsv. Put it
-    into: wn11
-    files: [train.tsv]
+    url: https://raw.githubusercontent.com/yao8839836/kg-bert/0b8f625108efcb9b43603b6840f2548ff3d3c973/data/WN11/train.tsv
+    into: wn11/train.tsv
     training: true

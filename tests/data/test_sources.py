@@ -7,7 +7,7 @@ from knowprobe.catalog.lookup import definitions, resolve
 from knowprobe.data.download import fetch, locate
 from knowprobe.data.source import Source
 from knowprobe.planning.protocol import protocols
-from support.downloads import PINNED, content_of, refusal, sha256, zip_of
+from support.downloads import COMMIT, PINNED, content_of, refusal, sha256, zip_of
 
 
 @pytest.mark.parametrize(
@@ -58,6 +58,13 @@ def test_open_entity_is_downloaded_and_read_without_a_data_folder(server, cache,
     assert protocol.read(None) == protocol.read(benchmarks)
 
 
+def test_wn11_s_training_set_is_downloaded(server, cache, benchmarks):
+    assert not any(source.by_hand for source in definitions()["wn11.finetuned"].downloads)
+    triples = (benchmarks / "wn11" / "train.tsv").read_bytes()
+    assert fetch(server.offer("wn11_training", triples, sha256=sha256(triples)), cache)
+    assert content_of(cache) == {"wn11/train.tsv": triples}
+
+
 def test_the_vocabularys_pin_is_of_its_words(server, cache, benchmarks):
     words = (benchmarks / "lama" / "common_vocab_cased.txt").read_bytes().split()
     assert "digest of its lines" in refusal(
@@ -95,7 +102,7 @@ def test_every_source_has_its_place_in_the_real_data(benchmarks):
 
 def test_an_address_without_a_checksum_has_to_name_a_commit():
     address = "https://raw.githubusercontent.com/a/b/{}/c.json".format
-    assert Source(url=address("1f" * 20), into="c.json").sha256 is None
+    assert Source(url=address(COMMIT), into="c.json").sha256 is None
     with pytest.raises(ValueError, match="or a commit"):
         Source(url=address("main"), into="c.json")
 
