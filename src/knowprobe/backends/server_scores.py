@@ -1,21 +1,23 @@
 """Answers `Score` requests from the log-probabilities that a server, such as vLLM, gives a prompt's tokens.
 
 Tokens are matched with one another, and not by `text_offset`. vLLM adds that up from the decoded tokens, so
-it is off after a start token and after a character that takes several tokens.
+it is off after a start token and after a character that takes several tokens. A token's text depends on the
+version: it is the vocabulary's entry in 0.8, the token decoded alone in 0.11, and in 0.36 empty where the
+token ends inside a character.
 """
 
+import re
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from math import isfinite
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from knowprobe import ties
 from knowprobe.backends.server_client import Client, Refused
-from knowprobe.errors import Unavailable
+from knowprobe.errors import KnowprobeError, Unavailable
 from knowprobe.requests import BLANK, TOO_LONG, Message, Score, Scored, Skipped, touches_its_text
 
 NO_LOGPROBS = (
@@ -31,6 +33,8 @@ _PROMPTS_PER_REQUEST = 64
 _WHOLE_TEXT = ("sentence", "text")
 # vLLM writes this in place of minus infinity.
 _CLAMPED = -9999
+# A certain token's log-probability may be rounded up to this. What is higher is a logit.
+_HIGHEST = 0.01
 
 
 class _Tokens(NamedTuple):
@@ -96,13 +100,20 @@ class Scores:
 
     def _check_plain(self) -> None:
         (tokens,) = self._echo([_SAMPLE], checking=True)
-        if not "".join("".join(tokens.texts).split()).endswith(_SAMPLE.replace(" ", "")):
+        # A vocabulary writes a space as Ġ or ▁.
+        if not re.sub(r"[\sĠ▁]", "", "".join(tokens.texts)).endswith(_SAMPLE.replace(" ", "")):
             raise _NoLogprobs
         first = tokens.texts[0].strip()
         self._scores_first_word = tokens.values[0] is not None or not (first and _SAMPLE.startswith(first))
 
     def _check_chat(self) -> None:
-        self._chat((Message("user", _SAMPLE),), "Yes", checking=True)
+        """Two replies that end in the same token have had their turn closed, as vLLM does for gpt-oss."""
+        first, second = (self._chat((Message("user", _SAMPLE),), it, checking=True) for it in "AZ")
+        if first.texts[-1] == second.texts[-1]:
+            raise Unavailable(
+                "the server adds tokens after a reply that it is to score; use --set mode=letters, "
+                "or leave out --set chat, system and thinking"
+            )
 
     def _plain(self, request: Score, start: str) -> list[list[float]] | None:
         """Return each option's log-probabilities, from its first token to the end of the text."""
@@ -177,8 +188,13 @@ def _read_chat(checking: bool, reply: Any) -> _Tokens:
 
 
 def _checked(texts: list[str], values: list[Any]) -> _Tokens:
-    if not all(isfinite(it) and it > _CLAMPED for it in values[values[0] is None :]):
+    scored = np.array(values[values[0] is None :], float)
+    if not (np.isfinite(scored) & (scored > _CLAMPED)).all():
         raise ValueError("a log-probability is not finite")
+    if (scored > _HIGHEST).any():
+        raise KnowprobeError(
+            "The server returns logits in place of log-probabilities. Start vLLM without --logprobs-mode."
+        )
     return _Tokens(texts, values)
 
 
@@ -197,6 +213,9 @@ def _first_after(context: Sequence[str], whole: Sequence[str]) -> int:
     place = _shared([context, whole])
     # The context's end may be split differently once more follows, as two line breaks are.
     rest = "".join(context[place:])
-    while rest and place < len(whole) and rest.startswith(whole[place]):
-        rest, place = rest[len(whole[place]) :], place + 1
+    for end, text in enumerate(whole[place:], place + 1):
+        if not (rest and rest.startswith(text)):
+            break
+        if text:  # A token without a text belongs to the next one that has one.
+            rest, place = rest[len(text) :], end
     return place
