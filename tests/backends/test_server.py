@@ -93,6 +93,8 @@ def test_reasoning_in_a_field_of_its_own_is_kept_and_earns_nothing(field):
 
 def test_a_model_that_refuses_temperature_and_max_tokens_is_marked_as_sampled(cli):
     def respond(path, body):
+        if "repetition_penalty" in body:
+            return error(400, "Unknown parameter: 'repetition_penalty'.")
         if "max_tokens" in body:
             return error(400, "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.")
         if "temperature" in body:
@@ -103,6 +105,25 @@ def test_a_model_that_refuses_temperature_and_max_tokens_is_marked_as_sampled(cl
         status, out, _ = cli(*command(server, "-o", "run"))
     assert (status, "refuses temperature 0" in out, accuracy(knowprobe.load("run"))) == (0, True, 1)
     assert server.bodies[-1]["max_completion_tokens"] == 4096
+
+
+@pytest.mark.parametrize(("owner", "presence"), [("vllm", 0), ("llamacpp", 0), ("an-organisation", None)])
+def test_a_presence_penalty_goes_only_to_servers_that_read_zero_as_none(owner, presence):
+    with serving(adder(), [{"id": "m", "owned_by": owner}]) as server:
+        run(server, limit=1)
+    assert {(it["repetition_penalty"], it.get("presence_penalty")) for it in server.bodies} == {(1, presence)}
+
+
+def test_an_error_in_place_of_a_reply_that_is_cut_off_counts_as_truncated():
+    def respond(path, body):
+        if body["max_tokens"] < 1000 or number_in(body) == 0:
+            return error(
+                400, "Could not finish the message because max_tokens or model output limit was reached."
+            )
+        return adder()(path, body)
+
+    with serving(respond) as server:
+        assert run(server).items(TASK)["outcome"].to_pylist() == ["truncated"] + ["right"] * (SIZE - 1)
 
 
 @pytest.mark.parametrize("switch", ["chat_template_kwargs", "reasoning_effort", None])

@@ -5,6 +5,7 @@ import pytest
 
 import knowprobe
 from knowprobe import KnowprobeError
+from knowprobe.backends.server_scores import _first_after
 from support.servers import LikeVllm, chat, serving
 from support.tiny import CHAT, make_tokenizer, save_tiny
 
@@ -20,13 +21,19 @@ b,Dante was born in Ro[MASK] in 1265.,me
 """
 
 
-@pytest.fixture(scope="module", params=[False, True], ids=["without a start token", "with one"])
+VERSIONS = {"0.8": ("0.8", False), "0.11 with a start token": ("0.11", True), "0.36": ("0.36", False)}
+
+
+@pytest.fixture(scope="module", params=VERSIONS.values(), ids=VERSIONS)
 def served(request, tmp_path_factory):
-    tokenizer = make_tokenizer("bpe", adds_start=request.param, chat=CHAT if request.param else None)
+    version, adds_start = request.param
+    tokenizer = make_tokenizer("bpe", adds_start=adds_start, chat=CHAT if adds_start else None)
     model = save_tiny(
         tmp_path_factory.mktemp("served") / "tiny", "gpt2", tokenizer=tokenizer, n_positions=128
     )
-    with serving(LikeVllm(model)) as server:
+    like_vllm = LikeVllm(model, version)
+    like_vllm.module.generation_config.repetition_penalty = 1.1  # Qwen2.5's checkpoints have one.
+    with serving(like_vllm) as server:
         yield model, server
 
 
@@ -71,6 +78,35 @@ def test_a_first_word_without_a_probability_is_never_left_out_of_a_score(served,
     run = knowprobe.run("m", facts=tmp_path / "mine.csv", base_url=served[1].url, output=tmp_path / "run")
     has_start = served[1].respond.tokenizer.chat_template is not None
     assert run.task("custom.mine").scored == (6 if has_start else 5)
+
+
+@pytest.mark.parametrize(
+    ("whole", "first"), [(["a", "", "", ":奥"], 1), (["a", "", ":", "", "奥"], 3), (["a", ":", "", "奥"], 2)]
+)
+def test_the_tokens_inside_an_options_first_character_are_scored(whole, first):
+    assert _first_after(["a", ":"], whole) == first
+
+
+def test_logits_are_not_taken_for_log_probabilities(tmp_path):
+    def respond(path, body):
+        if path == "/chat/completions":
+            return chat("Hello.")
+        tokens = [*body["prompt"][0].split(), "."]
+        logprobs = {"tokens": tokens, "token_logprobs": [None] + [12.5] * (len(tokens) - 1)}
+        return {"choices": [{"index": 0, "text": body["prompt"][0] + ".", "logprobs": logprobs}]}
+
+    with serving(respond) as server, pytest.raises(KnowprobeError, match="returns logits"):
+        knowprobe.run("m", "starter.facts", base_url=server.url, output=tmp_path, limit=2)
+
+
+def test_a_chat_is_not_ranked_if_the_server_closes_the_replys_turn(tmp_path):
+    def respond(path, body):
+        tokens = "".join(f"{it['content']}<end>" for it in body["messages"])
+        return chat("Hello.") | {"prompt_logprobs": [None, *({ord(it): {"logprob": -1.0}} for it in tokens)]}
+
+    (facts := tmp_path / "mine.csv").write_text(FACTS, encoding="utf-8")
+    with serving(respond) as server, pytest.raises(KnowprobeError, match="adds tokens after a reply"):
+        knowprobe.run("m", facts=facts, options={"chat": True}, base_url=server.url, output=tmp_path / "run")
 
 
 @pytest.mark.parametrize(

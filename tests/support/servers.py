@@ -1,4 +1,4 @@
-"""OpenAI-compatible servers on loopback: one that is scripted, and one that answers as vLLM does."""
+"""OpenAI-compatible servers on loopback: one that is scripted, and some that answer as others do."""
 
 import json
 import threading
@@ -88,13 +88,15 @@ def serving(respond, models=()):
 class LikeVllm:
     """Answers from a transformers checkpoint, one prompt at a time, in the shapes of vLLM's replies.
 
-    As there, each token is decoded alone, `text_offset` adds up those texts, the first token has no
-    log-probability, and a prompt is refused unless `max_tokens` more fit into the context.
+    As there, the first token has no log-probability, `text_offset` adds up the tokens' texts, and the
+    checkpoint's repetition penalty is the default. `version` is "0.8", "0.11" or "0.36". They differ in a
+    token's text, and only the last takes a prompt after which `max_tokens` more do not fit into the context.
     """
 
-    def __init__(self, checkpoint):
+    def __init__(self, checkpoint, version="0.11"):
         import transformers
 
+        self.version = version
         self.module = (
             transformers.AutoModelForCausalLM.from_pretrained(checkpoint).float().requires_grad_(False)
         )
@@ -114,9 +116,13 @@ class LikeVllm:
                 how = {name: body.get(name, default) for name, default in how.items()}
                 prompts = [self.tokenizer.apply_chat_template(body["messages"], **how)["input_ids"]]
             room = self.context - max(map(len, prompts))
-            if (limit := body.get("max_tokens") or max(room, 1)) > room:
+            limit = body.get("max_tokens") or (16 if path == "/completions" else room)
+            if room < 1 or (limit > room and self.version != "0.36"):
                 return error(400, f"This model's maximum context length is {self.context} tokens.")
-            written = [self._write(ids, limit) for ids in prompts]
+            if path == "/completions" and body.get("max_tokens", 16) is None and self.version != "0.36":
+                return Raw(500, "Internal Server Error")
+            penalty = body.get("repetition_penalty") or self.module.generation_config.repetition_penalty or 1
+            written = [self._write(ids, min(limit, room), penalty) for ids in prompts]
             usage = {"prompt_tokens": sum(map(len, prompts)), "completion_tokens": sum(map(len, written))}
             if path == "/completions":
                 choices = [
@@ -134,7 +140,7 @@ class LikeVllm:
         choice = {"index": index, "text": self._text(written), "finish_reason": self._ending(written)}
         if not body.get("echo"):
             return choice
-        tokens = [self.tokenizer.decode(token) for token in ids + written]
+        tokens = self._token_texts(ids + written)
         logprobs = {
             "tokens": tokens,
             "token_logprobs": [None, *self._logprobs(ids + written)],
@@ -142,18 +148,37 @@ class LikeVllm:
         }
         return choice | {"text": text + choice["text"], "logprobs": logprobs}
 
+    def _token_texts(self, ids):
+        first, *rest = ids
+        if self.version == "0.8":
+            return [self.tokenizer.decode(first), *self.tokenizer.convert_ids_to_tokens(rest)]
+        texts, unfinished = [self.tokenizer.decode(first)], [first] * self._ends_inside_a_character([first])
+        for token in rest:
+            unfinished = [*unfinished, token] if self.version == "0.36" else [token]
+            if self.version == "0.36" and self._ends_inside_a_character(unfinished):
+                texts.append("")
+            else:
+                texts.append(self.tokenizer.decode(unfinished))
+                unfinished = []
+        return texts
+
+    def _ends_inside_a_character(self, ids):
+        return self.tokenizer.decode(ids).endswith("\N{REPLACEMENT CHARACTER}")
+
     def _logprobs(self, ids):
         import torch
 
         values = self.module(torch.tensor([ids])).logits[0].log_softmax(-1)
         return values[range(len(ids) - 1), ids[1:]].tolist()
 
-    def _write(self, ids, limit):
+    def _write(self, ids, limit, penalty):
         import torch
 
-        written = self._written.setdefault(tuple(ids), [])
+        written = self._written.setdefault((penalty, *ids), [])
         while len(written) < limit and self.tokenizer.eos_token_id not in written:
-            written.append(int(self.module(torch.tensor([ids + written])).logits[0, -1].argmax()))
+            logits = self.module(torch.tensor([seen := ids + written])).logits[0, -1]
+            logits[seen] = torch.where(logits[seen] > 0, logits[seen] / penalty, logits[seen] * penalty)
+            written.append(int(logits.argmax()))
         return written[:limit]
 
     def _text(self, written):
@@ -161,3 +186,32 @@ class LikeVllm:
 
     def _ending(self, written):
         return "stop" if written[-1] == self.tokenizer.eos_token_id else "length"
+
+
+def like_ollama(write, context, *, has_own_api=True):
+    """Return a `respond` that reads requests as Ollama does. `context` is counted in words.
+
+    `write` takes the texts that the model gets, the options and `think`, and returns the message.
+    """
+
+    def respond(path, body):
+        is_own = path.startswith("/api/")
+        if is_own and not has_own_api:
+            return Raw(404)
+        texts = [it["content"] for it in body.get("messages", ())] or [body["prompt"]]
+        if "prompt" in body and not (is_own and body.get("raw")):
+            texts = [f"<user>{body['prompt']}</user>"]
+        while len(" ".join(texts).split()) > context:
+            if is_own and body.get("truncate") is False:
+                return Raw(400, {"error": "the input length exceeds the context length"})
+            texts = texts[1:] or [" ".join(texts[0].split()[-context:])]
+        options = {"repeat_penalty": 1.1} | (body["options"] if is_own else {})
+        message = {"role": "assistant", **write(texts, options, body.get("think") if is_own else None)}
+        if not is_own:
+            return chat(message["content"]) | {"system_fingerprint": "fp_ollama"}
+        assert body["stream"] is False
+        written = {"message": message} if path == "/api/chat" else {"response": message["content"]}
+        counts = {"prompt_eval_count": 10, "eval_count": 2}
+        return {"model": "m", **written, "done": True, "done_reason": "stop", **counts}
+
+    return respond

@@ -43,7 +43,7 @@ class ServerBackend(Backend):
         self._client = Client(address, name, config.timeout, reporter.note)
         self.listed = self._client.models()
         """The models that the server says it has, by their names."""
-        self._replies = Replies(self._client)
+        self._replies = Replies(self._client, self._entry.get("owned_by"))
         self._probe_usage = self._client.take_usage()
         self._scores = Scores(self._client, partial(_start_token, config.base_model, name))
         self.precision = SAMPLED if self._replies.is_sampled else SERVED
@@ -96,6 +96,8 @@ class ServerBackend(Backend):
     def loaded(self, reporter: Reporter) -> Iterator[None]:
         how = "" if self._replies.chats else " The server has no chat for it, so it continues plain text."
         how += " It refuses temperature 0, so it samples." * self._replies.is_sampled
+        if self._replies.is_ollama and not self._replies.uses_ollamas_api:
+            how += " Ollama's /api is out of reach, so it may cut prompts and penalise repetition."
         reporter.note(f"Asking {self.name}, up to {self._config.concurrency} requests at a time.{how}")
         # Its threads are daemons, so that Ctrl-C does not wait for the requests that are under way.
         with ThreadPool(self._config.concurrency) as self._threads:

@@ -25,6 +25,8 @@ _TOO_LONG = re.compile(
     r"|max_(?:completion_)?tokens\b.{0,40}\btoo large|max_new_tokens\W+must be",
     re.IGNORECASE,
 )
+# OpenAI's reasoning models give an error in place of a reply that is cut off, and Ollama for one that loops.
+_CUT_OFF = re.compile(r"output limit was reached|token repeat limit reached")
 _FILTERED = re.compile(r"content_filter|content_policy_violation|invalid_prompt")
 
 
@@ -46,6 +48,10 @@ class Refused(KnowprobeError):
     @property
     def is_too_long(self) -> bool:
         return self.is_bad_request and bool(_TOO_LONG.search(self.text))
+
+    @property
+    def is_cut_off(self) -> bool:
+        return bool(_CUT_OFF.search(self.text))
 
     @property
     def is_filtered(self) -> bool:
@@ -105,12 +111,21 @@ class Client:
         except (Refused, KeyError, TypeError, ValueError):
             return {}
 
-    def post(self, path: str, body: Mapping[str, Any], read: Callable[[Any], T]) -> T:
-        """Send a request, and return what `read` makes of the reply's JSON. It raises on a malformed one."""
+    def post(
+        self,
+        path: str,
+        body: Mapping[str, Any],
+        read: Callable[[Any], T],
+        translate: Callable[[Any], Any] = lambda reply: reply,
+    ) -> T:
+        """Send a request, and return what `read` makes of the reply's JSON. It raises on a malformed one.
+
+        `translate` first gives the reply of another API the shape of OpenAI's.
+        """
         for _ in range(_READ_ATTEMPTS):
             content = self._send(path, {"model": self._model, **body})
             try:
-                reply = json.loads(content)
+                reply = translate(json.loads(content))
                 found = read(reply)
                 self._count(reply.get("usage") or {})
                 self._check_name(path, reply.get("model"))
@@ -118,7 +133,7 @@ class Client:
             except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError):
                 continue
         quoted = self.address.quotable(content.decode(errors="replace"))
-        raise KnowprobeError(f"The server's reply is not what the OpenAI protocol has for {path}: {quoted}")
+        raise KnowprobeError(f"The server's reply is not what the protocol has for {path}: {quoted}")
 
     def take_usage(self) -> tuple[int, int, int]:
         """Return this thread's requests, prompt tokens and completion tokens since its last call of this."""
@@ -146,7 +161,8 @@ class Client:
         self._thread.counts = tuple(map(sum, zip(self.take_usage(), new, strict=True)))
 
     def _send(self, path: str, body: Mapping[str, Any] | None) -> bytes:
-        url = self.address.url + path  # The library takes longer to join them.
+        # Ollama's own API lies beside /v1. The library would take longer to join the parts.
+        url = (self.address.url.removesuffix("/v1") if path.startswith("/api/") else self.address.url) + path
         try:
             if body is None:  # This is a run's first request, so a wrong address shows at once.
                 return self._client.get(
