@@ -4,8 +4,10 @@ import math
 from functools import partial
 from typing import Any
 
+import torch
 import transformers
 from tokenizers import processors
+from transformers.activations import NewGELUActivation
 
 from knowprobe.engine.devices import choose_device
 from knowprobe.engine.network import Family
@@ -51,6 +53,7 @@ def load_model(
             family = family_of(config, base.name)
             tokenizer = _tokenizer(checkpoint if checkpoint.has_tokenizer else base, trust_remote_code)
             module, headless = load_module(base, config, family, place, trust_remote_code)
+        _fuse_gelu(module)
         adapter = apply_adapter(module, checkpoint, tokenizer) if checkpoint.base else None
         source = tokenizer.name_or_path or checkpoint.folder
         check_vocabulary(tokenizer, module, f"the tokenizer in {source}", checkpoint.weights[0].name)
@@ -68,6 +71,16 @@ def load_model(
                 release.entity_input(module) if release and release.entity_input else None,
             )
     return model
+
+
+def _fuse_gelu(module: torch.nn.Module) -> None:
+    """Replaces `gelu_new`, which GPT-2, T5 and ALBERT compute in eight operations, by torch's one kernel.
+
+    Both are GELU's approximation by tanh. The eight operations take a quarter of a GPT-2 layer's time.
+    """
+    for name, part in list(module.named_modules()):
+        if type(part) is NewGELUActivation:
+            module.set_submodule(name, torch.nn.GELU("tanh"))
 
 
 def _family(config: Any, name: str) -> Family:
