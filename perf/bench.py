@@ -73,8 +73,15 @@ def count(text: str) -> int:
     return int(text)
 
 
-def flags(**options: object) -> list[str]:
-    return [f"--{name.replace('_', '-')}={value}" for name, value in options.items() if value is not None]
+def flags(options: dict[str, object] | None = None, **keywords: object) -> list[str]:
+    """The command line for the keywords of `knowprobe.run`. A list repeats its option."""
+    keywords["set"] = [f"{name}={value}" for name, value in (options or {}).items()]
+    return [
+        f"--{name.replace('_', '-')}={value}"
+        for name, given in keywords.items()
+        for value in (given if isinstance(given, list) else [given])
+        if value is not None
+    ]
 
 
 def timed(*command: str | Path) -> float:
@@ -109,7 +116,7 @@ def compare(
     `peers` has each one's precisions. A peer is given `common` once, and for each fact `inputs`, or else the
     text around the blank and the options of its request.
     """
-    ours = []
+    ours, options = [], {} if template is None else {"template": template}
     for precision in arguments.precision:
         with tempfile.TemporaryDirectory() as folder:
             run, wall = run_knowprobe(
@@ -117,7 +124,7 @@ def compare(
                 **{key: vars(arguments)[key] for key in ("model", "data_dir", "groups", "limit", "device")},
                 tasks=task,
                 precision=precision,
-                set=None if template is None else f"template={template}",
+                options=options,
             )
             rows = run.items(task).select(["item", "prediction", "skipped"]).to_pylist()
         answers = {row["item"]: [row["prediction"]] for row in rows if not row["skipped"]}
@@ -128,7 +135,6 @@ def compare(
         ours.append(Timing(name, result.seconds, result.peak_memory, answers, run.record.versions, wall=wall))
         print(f"  {len(answers):,} items in {result.seconds} s", file=sys.stderr)
 
-    options = {} if template is None else {"template": template}
     ((_, protocol),) = requested_tasks(RunConfig(tasks=task, options=options))
     data = Task.of(protocol, protocol.read(data_folder(arguments.data_dir)))
     ids = sorted(ours[0].answers)

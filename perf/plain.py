@@ -9,18 +9,20 @@ CLASSES = {
     "masked": "AutoModelForMaskedLM",
     "causal": "AutoModelForCausalLM",
     "seq2seq": "AutoModelForSeq2SeqLM",
+    "encoder": "AutoModel",
 }
 BLANK = "[MASK]"
 
 
 class Plain:
-    def __init__(self, name: str, family: str, device: str) -> None:
-        self.family, self.device = family, device
+    """Each loop takes the lines of `knowprobe.prompts`. `most_tokens` is the limit of a reply."""
+
+    def __init__(self, name: str, family: str, device: str, most_tokens: int = 32) -> None:
+        self.family, self.device, self.most_tokens = family, device, most_tokens
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(name)
         self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
-        self.model = (
-            getattr(transformers, CLASSES[family]).from_pretrained(name, dtype=torch.float32).to(device)
-        )
+        self.model = getattr(transformers, CLASSES[family]).from_pretrained(name, dtype=torch.float32)
+        self.model.to(device)
         self.size = 64 if device == "cpu" else 512
 
     def batches(self, *columns: Sequence[list[int]], side: str = "right") -> Iterator[list]:
@@ -59,7 +61,7 @@ class Plain:
             scores.log_softmax(dim=1).topk(10).indices.cpu()
 
     def rank(self, lines: list[dict]) -> None:
-        """Questions whose options end the prompt."""
+        """Scores each option after the text before the blank. A masked model also reads the rest."""
         pairs = [
             (line["prompt"].partition(BLANK)[0].rstrip(), it) for line in lines for it in line["options"]
         ]
@@ -75,9 +77,11 @@ class Plain:
         mask = self.tokenizer.mask_token_id
         inputs = [question + option for question, option in zip(questions, options, strict=True)]
         if self.family == "masked":  # An input for each of an option's tokens.
+            after = [line["prompt"].partition(BLANK)[2] for line in lines for _ in line["options"]]
+            rests = self.ids(after, add_special_tokens=False)
             inputs = {
-                (*question[:-1], *option[:known], *[mask] * (len(option) - known), question[-1])
-                for question, option in zip(questions, options, strict=True)
+                (*question[:-1], *option[:known], *[mask] * (len(option) - known), *rest, question[-1])
+                for question, option, rest in zip(questions, options, rests, strict=True)
                 for known in range(len(option))
             }
         for (batch,) in self.batches(list(map(list, inputs))):
@@ -85,13 +89,23 @@ class Plain:
             read = logits[batch["input_ids"] == mask] if self.family == "masked" else logits[:, -4:]
             read.log_softmax(dim=-1).amax(dim=-1).cpu()
 
+    def choose(self, lines: list[dict]) -> None:
+        """Reads the logits of a seq2seq model's first token, as for options that are letters."""
+        for (batch,) in self.batches(self.ids([it["prompt"].partition(BLANK)[0] for it in lines])):
+            start = torch.full_like(batch["input_ids"][:, :1], self.model.config.decoder_start_token_id)
+            self.model(**batch, decoder_input_ids=start).logits.log_softmax(dim=2).amax(dim=2).cpu()
+
     def write(self, lines: list[dict]) -> None:
         causal, tokenizer = self.family == "causal", self.tokenizer
-        ends = [tokenizer.eos_token_id, *(tokenizer("\n")["input_ids"] if causal else ())]
-        settings = {"begin_suppress_tokens": ends[1:] or None, "eos_token_id": ends, "max_new_tokens": 32}
-        for (batch,) in self.batches(
-            self.ids({it["prompt"] for it in lines}), side="left" if causal else "right"
-        ):
+        if chat := tokenizer.chat_template is not None:
+            chats = [it.get("messages") or [{"role": "user", "content": it["prompt"]}] for it in lines]
+            inputs = tokenizer.apply_chat_template(chats, add_generation_prompt=True)["input_ids"]
+        else:
+            inputs = self.ids({it["prompt"] for it in lines})
+        ends = [tokenizer.eos_token_id, *(tokenizer("\n")["input_ids"] if causal and not chat else ())]
+        settings = {"begin_suppress_tokens": ends[1:] or None, "eos_token_id": ends, "do_sample": False}
+        settings |= {"max_new_tokens": self.most_tokens, "num_beams": 1}
+        for (batch,) in self.batches(inputs, side="left" if causal else "right"):
             tokenizer.batch_decode(
                 self.model.generate(**batch, **settings, pad_token_id=tokenizer.pad_token_id)
             )

@@ -45,7 +45,7 @@ if __name__ == "__main__":
                 Path(scratch, str(index)),
                 model=model,
                 tasks=TASK,
-                set="template=0",
+                options={"template": 0},
                 limit=size,
                 data_dir=arguments.data_dir,
                 device=arguments.device,
