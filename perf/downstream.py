@@ -2,7 +2,8 @@
 
 tune:   Open Entity. The Trainer keeps its defaults but for the protocol's batch size, rate, warm-up and
         epochs, and pads each batch to its longest text. Both times include the predictions; knowprobe's also
-        includes scoring the development set after each epoch, which the Trainer is spared.
+        includes scoring the development set after each epoch, which the Trainer is spared. With
+        --set seeds=3, the last line says whether the two differ by more than their seeds do.
 write:  CommonGen, greedy, in fp32.
 """
 
@@ -21,9 +22,11 @@ from knowprobe.planning.plan import data_folder, requested_tasks
 from knowprobe.planning.task import Task
 
 
-def with_trainer(name, device, options, classes, train, test):
+def with_trainer(name, device, options, seed, classes, train, test):
     import torch
     import transformers
+
+    from knowprobe.engine.devices import peak_memory
 
     class Typer(torch.nn.Module):
         """The protocol's head, on the opening marker, so that the scores can be compared."""
@@ -48,7 +51,7 @@ def with_trainer(name, device, options, classes, train, test):
             labels = [float(label in fact.labels) for label in classes]
             yield {**encoded, "marker": encoded.char_to_token(mention.start) or 0, "labels": labels}
 
-    transformers.set_seed(options["seed"])
+    transformers.set_seed(seed)
     tokenizer, model = transformers.AutoTokenizer.from_pretrained(name), Typer()
     started = time.perf_counter()
     with tempfile.TemporaryDirectory() as folder:
@@ -58,7 +61,7 @@ def with_trainer(name, device, options, classes, train, test):
             learning_rate=options["lr"][0],
             num_train_epochs=options["epochs"],
             warmup_steps=options["warmup"],
-            seed=options["seed"],
+            seed=seed,
             save_strategy="no",
             use_cpu=device == "cpu",
         )
@@ -68,12 +71,14 @@ def with_trainer(name, device, options, classes, train, test):
         trainer.train()
         logits = trainer.predict(list(examples(test))).predictions
     predictions = [[label for label, logit in zip(classes, row, strict=True) if logit > 0] for row in logits]
-    return time.perf_counter() - started, predictions
+    return time.perf_counter() - started, peak_memory(torch.device(device)), predictions
 
 
 def with_generate(name, device, options, family, prompts, batch_size):
     import torch
     import transformers
+
+    from knowprobe.engine.devices import peak_memory
 
     causal = family == "causal"
     auto = transformers.AutoModelForCausalLM if causal else transformers.AutoModelForSeq2SeqLM
@@ -92,7 +97,8 @@ def with_generate(name, device, options, family, prompts, batch_size):
             written[:, inputs["input_ids"].shape[1] * causal :], skip_special_tokens=True
         )
         texts |= dict(zip(batch, replies, strict=True))
-    return time.perf_counter() - started, [texts[prompt].partition("\n")[0].strip() for prompt in prompts]
+    lines = [texts[prompt].partition("\n")[0].strip() for prompt in prompts]
+    return time.perf_counter() - started, peak_memory(torch.device(device)), lines
 
 
 if __name__ == "__main__":
@@ -121,45 +127,39 @@ if __name__ == "__main__":
             (model, name),
             {"output": Path(scratch, "ours"), "device": arguments.device, **shared},
         )
-        rows = ours.items(name).to_pylist()
+        rows = list({row["item"]: row for row in ours.items(name).to_pylist()}.values())
         given = (model, arguments.device, protocol.options)
         if tuning:
-            train, test = (
-                training_facts(task.dataset.train, protocol.options["train_limit"]),
-                [task.items[row["item"]] for row in rows],
-            )
-            seconds, predictions = pool.apply(with_trainer, (*given, task.dataset.classes, train, test))
+            train = training_facts(task.dataset.train, protocol.options["train_limit"])
+            data = task.dataset.classes, train, [task.items[row["item"]] for row in rows]
+            trials = [pool.apply(with_trainer, (*given, it, *data)) for it in protocol.method.all_seeds]
         else:
             prompts = [row["prompt"] for row in rows]
-            seconds, predictions = pool.apply(
-                with_generate, (*given, ours.model.family, prompts, arguments.batch_size)
-            )
-        file = Path(scratch, "predictions.jsonl")
-        lines = (
-            json.dumps({"id": row["item"], "prediction": it})
-            for row, it in zip(rows, predictions, strict=True)
-        )
-        file.write_text("\n".join(lines), encoding="utf-8")
-        theirs = knowprobe.score(name, file, "peer", output=Path(scratch, "theirs"), **shared)
+            trials = [pool.apply(with_generate, (*given, ours.model.family, prompts, arguments.batch_size))]
+        seconds, peaks, predictions = zip(*trials, strict=True)
+        files = [Path(scratch, f"{place}.jsonl") for place in range(len(trials))]
+        for file, own in zip(files, predictions, strict=True):
+            lines = ({"id": row["item"], "prediction": it} for row, it in zip(rows, own, strict=True))
+            file.write_text("\n".join(map(json.dumps, lines)), encoding="utf-8")
+        theirs = knowprobe.score(name, files, "peer", output=Path(scratch, "theirs"), **shared)
+        own = ours.task(name)
+        change = knowprobe.compare(theirs, ours).tasks[name].metrics[own.main]
 
-    own = ours.task(name)
     print(f"{name} with {model}: {own.scored:,} items, {own.options or 'default options'}.\n")
     table = []
-    for contender, run, took in (
-        ("knowprobe", ours, own.seconds),
-        ("Trainer" if tuning else "generate", theirs, seconds),
+    for contender, run, took, peak in (
+        ("knowprobe", ours, own.seconds, own.peak_memory),
+        ("Trainer" if tuning else "generate", theirs, sum(seconds), max(peaks)),
     ):
         score = run.task(name).metrics[own.main]
-        table.append(
-            [
-                contender,
-                f"{took:.1f} s",
-                f"{took / own.seconds:.2f}x",
-                f"{score.value:.4f} ({score.low:.4f} to {score.high:.4f})",
-            ]
-        )
-    bench.print_table(["contender", "time", "relative", own.main], table)
+        times = f"{took:.1f} s", f"{took / own.seconds:.2f}x", bench.gigabytes(peak)
+        by_seed = ", ".join(f"{it:.4f}" for it in score.seeds.values())
+        table.append([contender, *times, f"{score.value:.4f} ({score.low:.4f} to {score.high:.4f})", by_seed])
+    bench.print_table(["contender", "time", "relative", "peak memory", own.main, "by seed"], table)
     if not tuning:
-        same = sum(row["prediction"] == text for row, text in zip(rows, predictions, strict=True))
+        same = sum(row["prediction"] == text for row, text in zip(rows, predictions[0], strict=True))
         print(f"{same:,} texts are the same.")
+    elif change.testable:
+        interval = f"{change.low:+.4f} to {change.high:+.4f}"
+        print(f"knowprobe minus Trainer is {change.change:+.4f} ({interval}), p = {change.p:.2f}.")
     bench.print_machine(ours)
