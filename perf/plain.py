@@ -91,6 +91,7 @@ class Plain:
 
     def choose(self, lines: list[dict]) -> None:
         """Reads the logits of a seq2seq model's first token, as for options that are letters."""
+        self.size = 1 if self.device == "cpu" else 16  # These prompts are long, and differ much in length.
         for (batch,) in self.batches(self.ids([it["prompt"].partition(BLANK)[0] for it in lines])):
             start = torch.full_like(batch["input_ids"][:, :1], self.model.config.decoder_start_token_id)
             self.model(**batch, decoder_input_ids=start).logits.log_softmax(dim=2).amax(dim=2).cpu()

@@ -4,10 +4,8 @@ import math
 from functools import partial
 from typing import Any
 
-import torch
 import transformers
 from tokenizers import processors
-from transformers.activations import NewGELUActivation
 
 from knowprobe.engine.devices import choose_device
 from knowprobe.engine.network import Family
@@ -17,6 +15,7 @@ from knowprobe.models.loading.adapters import apply_adapter
 from knowprobe.models.loading.checkpoint import HEAD_FILE, Checkpoint
 from knowprobe.models.loading.gguf_file import load_gguf
 from knowprobe.models.loading.hub_kernels import choose_builtin_kernels, without_hub_kernels
+from knowprobe.models.loading.speedups import speed_up
 from knowprobe.models.loading.weights import family_of, load_module
 from knowprobe.models.model import Model
 
@@ -53,7 +52,7 @@ def load_model(
             family = family_of(config, base.name)
             tokenizer = _tokenizer(checkpoint if checkpoint.has_tokenizer else base, trust_remote_code)
             module, headless = load_module(base, config, family, place, trust_remote_code)
-        _fuse_gelu(module)
+        speed_up(module)
         adapter = apply_adapter(module, checkpoint, tokenizer) if checkpoint.base else None
         source = tokenizer.name_or_path or checkpoint.folder
         check_vocabulary(tokenizer, module, f"the tokenizer in {source}", checkpoint.weights[0].name)
@@ -71,16 +70,6 @@ def load_model(
                 release.entity_input(module) if release and release.entity_input else None,
             )
     return model
-
-
-def _fuse_gelu(module: torch.nn.Module) -> None:
-    """Replaces `gelu_new`, which GPT-2, T5 and ALBERT compute in eight operations, by torch's one kernel.
-
-    Both are GELU's approximation by tanh. The eight operations take a quarter of a GPT-2 layer's time.
-    """
-    for name, part in list(module.named_modules()):
-        if type(part) is NewGELUActivation:
-            module.set_submodule(name, torch.nn.GELU("tanh"))
 
 
 def _family(config: Any, name: str) -> Family:
