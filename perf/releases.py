@@ -55,7 +55,9 @@ def rag(folder: Path) -> Case:
         questions = [it["prompt"].rpartition("Question: ")[2] for it in asked]
         index = bm25s.BM25()
         index.index(bm25s.tokenize(texts, show_progress=False), show_progress=False)
-        found, _ = index.retrieve(bm25s.tokenize(questions, show_progress=False), k=PASSAGES_READ)
+        found, _ = index.retrieve(
+            bm25s.tokenize(questions, show_progress=False), k=PASSAGES_READ, show_progress=False
+        )
         return [
             {"prompt": f"{texts[at]} // {it}"} for it, own in zip(questions, found, strict=True) for at in own
         ]
@@ -67,7 +69,7 @@ def rag(folder: Path) -> Case:
 
 
 def kg_bart(folder: Path) -> Case:
-    """With random weights on both sides, so that every sentence runs to the limit."""
+    """Both sides have random weights and no end token, so that every sentence runs to the limit."""
     concepts = sorted({word for it in knowprobe.prompts("commongen.prompted") for word in it["concepts"]})
     (names := folder / "commongen_entity2id.txt").write_text(
         "".join(f"{it} {n}\n" for n, it in enumerate(concepts))
@@ -76,8 +78,11 @@ def kg_bart(folder: Path) -> Case:
     own = KgBartForConditionalGeneration(
         KgBartConfig(**config.to_diff_dict(), entity_count=len(concepts) + 4)
     )
+    plain = transformers.BartForConditionalGeneration(config)
+    for module in (own, plain):
+        module.final_logits_bias[0, config.eos_token_id] = -100
     torch.save(own.state_dict(), file := folder / "KG-BART.bin")
-    stock = save(transformers.BartForConditionalGeneration(config), BART, folder / "random-bart")
+    stock = save(plain, BART, folder / "random-bart")
     release = {"model": file, "base_model": BART, "knowledge": names}
     return Case("commongen.prompted", "write", 128, {"seq2seq": stock}, {"most_tokens": 20}, release=release)
 
