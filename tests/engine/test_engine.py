@@ -11,7 +11,7 @@ from transformers import GPT2Config
 from knowprobe.engine.batches import Batcher
 from knowprobe.engine.packing import pack, paths_to
 from knowprobe.engine.positions import PAD, OutputPositions, lengths_of, ranges
-from knowprobe.engine.rescoring import Precision, _safe_margin
+from knowprobe.engine.rescoring import Precision, safe_margin
 from knowprobe.engine.tree_masks import tree_inputs
 from knowprobe.errors import KnowprobeError
 from knowprobe.models.fill_mask import spearman
@@ -166,9 +166,9 @@ def test_what_overflows_in_fp16_is_scored_again_and_the_task_goes_on_in_bf16(has
 
 
 @pytest.mark.parametrize("freedom", [2.5, 4, 100])
-def test_the_safe_margin_keeps_the_promise_for_light_and_heavy_tails(freedom):
+def test_thesafe_margin_keeps_the_promise_for_light_and_heavy_tails(freedom):
     random = np.random.default_rng(0)
     margins, errors = random.exponential(0.6, 10**6), 0.01 * random.standard_t(freedom, 10**6)
-    safe = _safe_margin(errors[:400].tolist(), margins[:5000], 5000)
+    safe = safe_margin(errors[:400].tolist(), margins[:5000], 5000)
     assert ((margins > safe) & (errors > margins)).mean() < 1 / 2000
     assert (margins < safe).mean() < 0.35

@@ -21,7 +21,7 @@ import knowprobe
 from knowprobe.data.graph import Graph, TripleSet
 from knowprobe.errors import KnowprobeError
 from knowprobe.evaluation.verify import verify
-from knowprobe.training import graphs, ranks
+from knowprobe.training import bi_encoder, graphs, ranks
 from knowprobe.training.triples import corrupted
 from support.tiny import make_tiny, save_tiny
 
@@ -249,13 +249,13 @@ def test_triples_are_classified_as_by_plain_transformers_or_from_elsewhere(run, 
 
 
 def test_the_untrained_bi_encoder_reads_each_text_once(run, tiny_bert, monkeypatch, capfd):
-    read, real = [], graphs.map_passages
+    read, real = [], bi_encoder.map_passages
 
     def counting(model, function, passages, *more):
         read.extend(passages)
         return real(model, function, passages, *more)
 
-    monkeypatch.setattr(graphs, "map_passages", counting)
+    monkeypatch.setattr(bi_encoder, "map_passages", counting)
     assert_ranks(run(tiny_bert, "umls.bi_untrained"), "umls.bi_untrained", brute_force(transe(tiny_bert)))
     assert len(read) == len(set(TEXTS))
     assert "hits@1 is near 0 for every model" in capfd.readouterr().err
@@ -338,15 +338,18 @@ def test_training_learns_a_graph(run, tiny_bert, tmp_path, task):
 def test_a_ranking_that_is_cut_off_goes_on_where_it_was(run, tmp_path, monkeypatch, capfd, task):
     kg_bert(tmp_path / "model")
     monkeypatch.setitem(graphs.PASSES, "cpu", 4 if "bi_" in task else 60)
-    calls, stop, real = [], None, graphs.map_passages
+    calls, stop, real = [], None, graphs.GraphModel._blocks
 
-    def counting(*arguments):
-        if len(calls) == stop:
-            raise KeyboardInterrupt
-        calls.append(arguments)
-        return real(*arguments)
+    def counting(self, runner, name, rows, compute, *more):
+        def counted(*arguments):
+            if len(calls) == stop:
+                raise KeyboardInterrupt
+            calls.append(arguments)
+            return compute(*arguments)
 
-    monkeypatch.setattr(graphs, "map_passages", counting)
+        return real(self, runner, name, rows, counted, *more)
+
+    monkeypatch.setattr(graphs.GraphModel, "_blocks", counting)
     options = QUICK if task == "umls.finetuned" else {}
     whole, needed = run(tmp_path / "model", task, "whole", options=options).items(task), len(calls)
     calls.clear()

@@ -101,7 +101,7 @@ class Rescorer:
                 # A chunk that is clearly noisier than the task so far is judged by its own errors.
                 every = [*known.errors, *own]
                 is_noisier = len(own) >= FEWEST_ERRORS and np.std(own) > 1.5 * np.std(every)
-                safe = _safe_margin(own if is_noisier else every, seen, decided)
+                safe = safe_margin(own if is_noisier else every, seen, decided)
                 current = np.nan_to_num(margins(), nan=-np.inf, posinf=np.inf)
                 left = np.flatnonzero(~done)
                 # Few entries are rescored while few errors are known, since the safe margin may yet shrink.
@@ -140,7 +140,7 @@ class Rescorer:
         return self._counted - before
 
 
-def _safe_margin(errors: list[float], margins: Floats, decisions: int) -> float:
+def safe_margin(errors: Sequence[float] | Floats, margins: Floats, decisions: int) -> float:
     """Returns the margin above which the expected share of changed decisions is at most RISK."""
     if len(errors) < FEWEST_ERRORS:
         return np.inf

@@ -47,7 +47,7 @@ class TripleClassification(Classification):
         return {"accuracy": Metric(("correct",))}
 
     def head(self, dataset: Dataset) -> Head:
-        return Head("knowprobe.training.graphs:TripleClassifier", {"negatives": self.negatives})
+        return Head("knowprobe.training.cross_encoder:TripleClassifier", {"negatives": self.negatives})
 
     def _statistics(self, predicted: Sequence[str], gold: Sequence[str]) -> Row:
         return {"correct": list(predicted) == list(gold)}
@@ -93,9 +93,9 @@ class LinkPrediction(Kind):
     def head(self, dataset: Dataset) -> Head:
         options = {"negatives": self.negatives}
         if self.encoder == "bi":
-            return Head("knowprobe.training.graphs:BiEncoder", {**options, "margin": self.margin})
+            return Head("knowprobe.training.bi_encoder:BiEncoder", {**options, "margin": self.margin})
         predictor = "LinkPredictor" if self.missing == "entity" else "RelationPredictor"
-        return Head(f"knowprobe.training.graphs:{predictor}", options)
+        return Head(f"knowprobe.training.cross_encoder:{predictor}", options)
 
     def on(self, dataset: Dataset) -> Self:
         bound = self.model_copy()

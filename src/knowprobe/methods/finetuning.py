@@ -156,7 +156,8 @@ class FineTuning(Method):
                 with _saving(target), replacing(target) as draft:
                     task_model.save(draft)
             with runner.progress(f"{title}: answering") as predicting:
-                rows = job.all_rows(task_model.predict(job.facts, predicting), trial.seed)
+                dtype = task_model.dtype_for(job.backend.precision)
+                rows = job.all_rows(task_model.predict(job.facts, predicting, dtype), trial.seed)
         return rows.replace_schema_metadata({"tuning": tuning.model_dump_json()})
 
 

@@ -28,7 +28,9 @@ class Untrained(Method):
     def run(self, job: Job) -> tuple[pa.Table, tuple[Tuning, ...]]:
         folder = job.runner.folder and job.runner.folder / f"predictions-{digest(job.items)}"
         with replace(job.runner, folder=folder).progress(job.task.name) as runner:
-            return job.all_rows(self._task_model(job).predict(job.facts, runner)), ()
+            task_model = self._task_model(job)
+            dtype = task_model.dtype_for(job.backend.precision)
+            return job.all_rows(task_model.predict(job.facts, runner, dtype)), ()
 
     def _task_model(self, job: Job) -> "TaskModel":
         from knowprobe.training.task_model import task_model_for

@@ -115,7 +115,7 @@ def map_passages(
     """Applies `function` to unpadded batches of the distinct passages, without gradients.
 
     Returns [passage, feature] on the CPU. `advance` gets each batch's share of the work, and `dtype` is the
-    type of the matmuls.
+    type of the matmuls. In fp16 a vector may overflow, and the caller has to compute it again.
     """
     place: dict[Passage, int] = {}
     index = [place.setdefault(passage, len(place)) for passage in passages]
@@ -128,7 +128,8 @@ def map_passages(
         nonlocal result
         with forward.mixed_precision(dtype):
             vectors = function([distinct[row] for row in rows]).float().cpu()
-        check_finite(vectors.numpy())
+        if dtype != torch.float16:
+            check_finite(vectors.numpy())
         if not len(result):
             result = torch.empty(len(distinct), vectors.shape[1])
         result[rows] = vectors

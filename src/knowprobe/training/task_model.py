@@ -91,6 +91,10 @@ class TaskModel(nn.Module, ABC):
     ) -> list[Answer]:
         """Answer each fact, with matmuls in `dtype`. `runner` stores the progress, so that it can resume."""
 
+    def dtype_for(self, precision: str) -> torch.dtype:
+        """Return the fastest `dtype` for `predict` that `--precision` allows, with the decisions of fp32."""
+        return torch.float32
+
     def save(self, folder: Path) -> None:
         """Write the model and its tokenizer to the folder with `save_pretrained`."""
         module, kept = self.model.module, {}

@@ -12,7 +12,7 @@ from knowprobe.data.graph import Ints, TripleFact
 from knowprobe.models.families.prompting import check_finite
 from knowprobe.requests import Answer, Labelled
 from knowprobe.runner.runner import Runner
-from knowprobe.training.graphs import TripleClassifier
+from knowprobe.training.cross_encoder import TripleClassifier
 
 Floats = NDArray[np.float64]
 

@@ -8,7 +8,7 @@ import torch
 
 from knowprobe.data.benchmarks.graph_files import read_inductive
 from knowprobe.data.graph import HEAD, TAIL
-from knowprobe.training.graphs import BiEncoder
+from knowprobe.training.bi_encoder import BiEncoder
 from knowprobe.training.scoring_functions import SCORING_FUNCTIONS
 from support.releases import Fixture
 
