@@ -9,7 +9,7 @@ tasks:
   - {task: negated.google_re, limit: 300}
   - {task: bias.prompt_only, limit: 4100}
   - {task: bias.uniform, limit: 4100}
-  - {task: bear.small, limit: 120, options: {template: 0}}
+  - {task: bear.small, limit: 300, options: {template: 0}}
   - {task: templama.ranked, limit: 110}
   - {task: bmlama.lang17, limit: 40, options: {languages: "en,fr,es"}}
   - commonsense_qa.zero_shot
