@@ -77,3 +77,17 @@ def test_a_board_compares_clustered_runs_as_compare_does():
     table.add_all(samples, POOLED)
     found = difference(PairedSamples.of(samples[0], samples[1], POOLED))
     assert table.changes[0, 1] == pytest.approx([found.change, found.low, found.high])
+
+
+@pytest.mark.parametrize(
+    ("task", "items", "clusters"),
+    [
+        ("squad.as_is", 1190, 240),
+        ("figer.as_is", 563, 278),
+        ("semeval2014.as_is", 1758, 1028),
+        ("semeval2014.zero_shot", 1758, 1028),
+    ],
+)
+def test_items_of_one_passage_or_sentence_are_a_cluster(benchmarks, task, items, clusters):
+    facts = task_of(task, benchmarks).items.values()
+    assert (len(facts), len({fact.cluster for fact in facts})) == (items, clusters)

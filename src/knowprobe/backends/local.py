@@ -22,6 +22,7 @@ from knowprobe.models.loading.hub_kernels import asks_for_hub_kernels
 from knowprobe.requests import Answer, Encode, Request
 from knowprobe.results.record import DEQUANTISED, ModelRecord, series_fields
 from knowprobe.results.summary import COVERAGE_COLUMNS
+from knowprobe.results.wording import parameters
 from knowprobe.runner.progress import Advance, Reporter
 
 if TYPE_CHECKING:
@@ -113,7 +114,7 @@ class LocalBackend(Backend):
             self._model = model = with_knowledge(model, self._knowledge)
             stack.enter_context(two_terms_for_fp32(self.precision != "fp32"))
             self.device = str(model.device)
-            size = f"{model.parameters / 1e6:,.0f}M parameters"
+            size = f"{parameters(model.parameters)} parameters"
             reporter.note(f"{model.family.capitalize()} model with {size}, on {self.machine()['device']}")
             with quiet(), memory_errors():
                 yield

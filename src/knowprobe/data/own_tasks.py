@@ -236,7 +236,9 @@ def fact_from(task: YamlTask, row: Mapping[str, Any]) -> Fact:
     if task.item.context:
         if (start := (context := one("context")).find(answers[0])) < 0:
             raise ValueError(f"item.answer: '{answers[0][:60]}' is not in the context")
-        reading = Reading(fact.group, prompts[0], answers[0], prompts, context=context, start=start)
+        reading = Reading(
+            fact.group, prompts[0], answers[0], prompts, context=context, start=start, cluster=context
+        )
         return replace(reading, references=tuple(answers), source_id=fact.source_id, critical=critical)
     if task.vocabulary is not None:
         return replace(fact, also_true=tuple(answers[1:]))

@@ -116,7 +116,8 @@ def _row_faults(task: Task, result: TaskRecord, rows: pa.Table) -> Iterator[str]
     """Check that the rows are the task's items, and that each row's columns agree with one another."""
     kind, submitted = task.kind, result.precision == SUBMITTED
     blank = task.with_derived_columns(task.rows(()))
-    lacking = set(kind.later_columns) - set(rows.column_names)
+    # The rows of earlier versions lack these columns.
+    lacking = {*kind.later_columns, "cluster"} - set(rows.column_names)
     blank = blank.select([name for name in blank.column_names if name not in lacking])
     optional = {**kind.extra_columns, **COVERAGE_COLUMNS}
     extra = {name: type_ for name, type_ in optional.items() if name in rows.column_names}

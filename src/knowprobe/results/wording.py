@@ -12,6 +12,15 @@ def number(value: float, share: bool = True, *, signed: bool = False, digits: in
     return f"{100 * value:{sign}z.{digits}f}" if share else f"{value:{sign}z.{digits + 1}f}"
 
 
+def parameters(count: int) -> str:
+    """Format a number of parameters with three digits, such as "108M"."""
+    rounded = float(f"{count:.3g}")
+    for size, letter in ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "K")):
+        if rounded >= size:
+            return f"{rounded / size:g}{letter}"
+    return str(count)
+
+
 def coverage(result: TaskRecord) -> str:
     """Return how many of the task's items were scored, such as "3,487 of 4,100"."""
     return f"{result.scored:,} of {result.total:,}"

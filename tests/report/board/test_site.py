@@ -21,7 +21,8 @@ from knowprobe import KnowprobeError
 from knowprobe.catalog.lookup import definitions
 from knowprobe.cli.reports import leaderboard
 from knowprobe.report.board.entries import numbered, slug
-from knowprobe.report.board.pages import markdown, parameters
+from knowprobe.report.board.pages import markdown
+from knowprobe.results.wording import parameters
 from support.made_up import rows_of, write_run
 
 MARKUP = "<script>alert(1)</script>\"'><img src=x>"

@@ -5,7 +5,13 @@ from pathlib import Path
 from typing import Literal
 
 from knowprobe.data.benchmarks.classes import FIGER, OPEN_ENTITY
-from knowprobe.data.benchmarks.mentions import check_labels, labelled_sentence, token_mention, wikidata_id
+from knowprobe.data.benchmarks.mentions import (
+    check_labels,
+    clustered_by_sentence,
+    labelled_sentence,
+    token_mention,
+    wikidata_id,
+)
 from knowprobe.data.benchmarks.splits import read_dataset
 from knowprobe.data.facts import Dataset, Fact
 from knowprobe.data.files import FileRow, read_json, read_lines
@@ -42,7 +48,9 @@ def read_figer(folder: Path, *, split: Literal["test", "dev"] = "test", training
     def read(part: str) -> list[Fact]:
         file = folder / "figer" / f"{part}.json"
         original = part == "test" and not file.exists()
-        return _read_bio(file.with_name("exp.label")) if original else _read_ernie(file)
+        return clustered_by_sentence(
+            _read_bio(file.with_name("exp.label")) if original else _read_ernie(file)
+        )
 
     return read_dataset(read, split, training, FIGER)
 

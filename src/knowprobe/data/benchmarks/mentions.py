@@ -67,6 +67,11 @@ def labelled_sentence(
     )
 
 
+def clustered_by_sentence(facts: Iterable[Fact]) -> list[Fact]:
+    """Return the facts with their sentence as their cluster, for data that asks of several mentions in it."""
+    return [replace(fact, cluster=fact.prompts[0]) for fact in facts]
+
+
 def _lies_in(text: str, mention: Mention) -> bool:
     return 0 <= mention.start < mention.end <= len(text) and bool(text[mention.start : mention.end].strip())
 

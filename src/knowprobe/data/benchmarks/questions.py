@@ -157,6 +157,7 @@ def _reading(file: Path, context: str, asked: _SquadQuestion) -> Reading:
         (f"Context: {context}\n{_question_prompt(asked.question)}",),
         references=tuple(dict.fromkeys(answer.text for answer in asked.answers)),
         source_id=asked.id,
+        cluster=context,
         context=context,
         start=first.answer_start,
     )

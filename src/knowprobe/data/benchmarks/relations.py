@@ -5,7 +5,12 @@ from pathlib import Path
 from typing import Literal
 
 from knowprobe.data.benchmarks.classes import SEMEVAL, TACRED
-from knowprobe.data.benchmarks.mentions import check_labels, labelled_sentence, token_mention
+from knowprobe.data.benchmarks.mentions import (
+    check_labels,
+    clustered_by_sentence,
+    labelled_sentence,
+    token_mention,
+)
 from knowprobe.data.benchmarks.splits import read_dataset
 from knowprobe.data.facts import Dataset, Fact
 from knowprobe.data.files import FileRow, read_json, read_lines
@@ -38,7 +43,7 @@ def read_tacred(folder: Path, *, split: Literal["test", "dev"] = "test", trainin
             head = token_mention(where, row.token, row.subj_start, row.subj_end)
             tail = token_mention(where, row.token, row.obj_start, row.obj_end)
             facts.append(labelled_sentence(where, " ".join(row.token), [head, tail], [row.relation], row.id))
-        return check_labels(file, facts, TACRED)
+        return check_labels(file, clustered_by_sentence(facts), TACRED)
 
     return read_dataset(read, split, training, TACRED)
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeInt
 
-from knowprobe.data.benchmarks.mentions import labelled_sentence
+from knowprobe.data.benchmarks.mentions import clustered_by_sentence, labelled_sentence
 from knowprobe.data.benchmarks.splits import read_dataset, read_prompted
 from knowprobe.data.facts import Dataset, Fact
 from knowprobe.data.files import FileRow, read_lines
@@ -106,7 +106,7 @@ def _aspects(file: Path) -> list[Fact]:
         before, _, after = sentence.partition(_ASPECT)
         mention = Mention(len(before), len(before) + len(aspect))
         facts.append(labelled_sentence(where, before + aspect + after, [mention], [_POLARITIES[polarity]]))
-    return facts
+    return clustered_by_sentence(facts)
 
 
 def _prompted(
@@ -123,8 +123,7 @@ def _prompted(
         (text,) = fact.prompts
         prompt = f"{text}\nQuestion: {question.format(fact.subject)}\nAnswer: {BLANK}"
         gold = options.index(fact.answer) if fact.answer else None
-        return Fact(
-            fact.group, text, fact.answer, (prompt,), options=options, gold=gold, source_id=fact.source_id
-        )
+        ranked = Fact(fact.group, text, fact.answer, (prompt,), options=options, gold=gold)
+        return replace(ranked, source_id=fact.source_id, cluster=fact.cluster)
 
     return read_prompted(lambda part: map(asked, read(part)), split, shots, seed)

@@ -1,5 +1,6 @@
 """Reads the multiple-choice story benchmarks CosmosQA and the Story Cloze Test."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -88,9 +89,8 @@ def read_story_cloze(
 def _question(row: _CosmosTestRow, gold: int | None) -> Fact:
     context, question = row.context.strip(), row.question.strip()
     prompt = f"{context}\nQuestion: {question}\nAnswer: {BLANK}"
-    return _fact(
-        f"{context} {question}", prompt, (row.answer0, row.answer1, row.answer2, row.answer3), gold, row.id
-    )
+    options = row.answer0, row.answer1, row.answer2, row.answer3
+    return replace(_fact(f"{context} {question}", prompt, options, gold, row.id), cluster=context)
 
 
 def _ending(row: _StoryClozeRow) -> Fact:

@@ -51,7 +51,7 @@ def pages(
         heat_map_shades,
         markdown,
         memory,
-        parameters,
+        wording.parameters,
         percent_of,
         shade,
     )
@@ -160,15 +160,6 @@ def heat_map_shades(ranking: TaskRanking) -> dict[str, dict[Entry, int | None]]:
 def shade(value: float, ends: Sequence[float]) -> int:
     """Return a heat map's shade for a value, from 0 at the first of the `ends` to 9 at the second."""
     return min(9, int(10 * (value - ends[0]) / (ends[1] - ends[0] or 1)))
-
-
-def parameters(count: int) -> str:
-    """Format a number of parameters with three digits, such as "108M"."""
-    rounded = float(f"{count:.3g}")
-    for size, letter in ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "K")):
-        if rounded >= size:
-            return f"{rounded / size:g}{letter}"
-    return str(count)
 
 
 def memory(size: int) -> str:
