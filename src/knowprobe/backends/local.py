@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import pyarrow as pa
 
+from knowprobe import garbage_collection
 from knowprobe.backends.base import Backend, PreparedChunk, Query
 from knowprobe.config import RunConfig
 from knowprobe.data.cache import file_digest
@@ -85,7 +86,7 @@ class LocalBackend(Backend):
 
     @contextmanager
     def loaded(self, reporter: Reporter) -> Iterator[None]:
-        config, checkpoint = self._config, self._checkpoint
+        checkpoint = self._checkpoint
         if checkpoint.stays_quantised:
             reporter.note(f"{self.name} is quantised ({checkpoint.quantization}), so --precision is ignored.")
         reporter.note(f"Loading {self.name}")
@@ -94,22 +95,14 @@ class LocalBackend(Backend):
                 "Its weights are dequantised to fp32. To score llama.cpp's own arithmetic, serve it."
             )
         self._knowledge.source  # noqa: B018 - this checks the knowledge files before the model is loaded
-        from knowprobe.engine.devices import true_fp32
-        from knowprobe.engine.tensor_cores import two_terms_for_fp32
-        from knowprobe.models.library_errors import memory_errors, quiet
-        from knowprobe.models.loading.injection import with_knowledge
-        from knowprobe.models.loading.load import load_model
-
         with ExitStack() as stack:
-            if isinstance(checkpoint, Checkpoint):
-                model = load_model(
-                    checkpoint,
-                    device=config.device,
-                    batch_size=config.batch_size,
-                    trust_remote_code=config.trust_remote_code,
-                )
-            else:
-                model = stack.enter_context(checkpoint.opened(config.batch_size))
+            with garbage_collection.paused():
+                from knowprobe.engine.devices import true_fp32
+                from knowprobe.engine.tensor_cores import two_terms_for_fp32
+                from knowprobe.models.library_errors import memory_errors, quiet
+                from knowprobe.models.loading.injection import with_knowledge
+
+                model = self._load(stack)
             stack.enter_context(true_fp32())
             self._model = model = with_knowledge(model, self._knowledge)
             stack.enter_context(two_terms_for_fp32(self.precision != "fp32"))
@@ -121,6 +114,20 @@ class LocalBackend(Backend):
             for sentence in model.slow_paths:
                 reporter.note(sentence)
         del self._model  # A judge may need the memory.
+
+    def _load(self, stack: ExitStack) -> "Model":
+        """Load the checkpoint, or borrow the caller's model until the stack is closed."""
+        from knowprobe.models.loading.load import load_model
+
+        config, checkpoint = self._config, self._checkpoint
+        if not isinstance(checkpoint, Checkpoint):
+            return stack.enter_context(checkpoint.opened(config.batch_size))
+        return load_model(
+            checkpoint,
+            device=config.device,
+            batch_size=config.batch_size,
+            trust_remote_code=config.trust_remote_code,
+        )
 
     def check(self, request: Request) -> None:
         self._model.check(request)

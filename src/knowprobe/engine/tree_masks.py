@@ -6,6 +6,12 @@ import torch
 from torch import Tensor
 
 
+def additive_mask(unseen: Tensor, dtype: torch.dtype) -> Tensor:
+    """Returns the mask, [row, 1, query, key], that hides a key from a query where `unseen` is true."""
+    zeros = torch.zeros(unseen.shape, dtype=dtype, device=unseen.device)
+    return zeros.masked_fill_(unseen, torch.finfo(dtype).min)[:, None]
+
+
 def tree_inputs(depths: Tensor, config: Any, dtype: torch.dtype, past: int = 0) -> dict[str, Any]:
     """Returns position ids and 4-D masks with which each node sees only itself and its ancestors.
 
@@ -32,8 +38,7 @@ def tree_inputs(depths: Tensor, config: Any, dtype: torch.dtype, past: int = 0) 
             unseen = hidden | (keys <= queries - size)
         elif size:
             unseen = hidden | (keys // size != queries // size)
-        zeros = torch.zeros(unseen.shape, dtype=dtype, device=depths.device)
-        return zeros.masked_fill_(unseen, torch.finfo(dtype).min)[:, None]
+        return additive_mask(unseen, dtype)
 
     config = config.get_text_config()
     named = {"sliding_attention": "sliding_window", "chunked_attention": "attention_chunk_size"}

@@ -1,14 +1,13 @@
 """`knowprobe.prompts` and `knowprobe.score`, which evaluate a system that runs elsewhere."""
 
-import gc
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from knowprobe import garbage_collection
 from knowprobe.backends.predictions import Predictions
 from knowprobe.catalog.lookup import Names
 from knowprobe.config import PathName, RunConfig
@@ -49,19 +48,7 @@ def prompts(task: PathName | None = None, **arguments: Any) -> Iterator[dict[str
         yield names | {"group": fact.group} | submitted.question(found.kind, fact, request, found.dataset)
 
 
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """Pause the cycle collector, which would scan the facts and predictions again and again in vain."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_without_garbage_collection()
+@garbage_collection.paused()
 def score(task: PathName | None = None, predictions: Names = (), name: str = "", **arguments: Any) -> Run:
     """Score predictions that were made elsewhere, and store the results in a run folder.
 

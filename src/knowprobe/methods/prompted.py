@@ -1,9 +1,7 @@
 """Sends a kind's requests to the back end with no training. A unit is a chunk of items."""
 
-import gc
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
@@ -11,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
 
+from knowprobe import garbage_collection
 from knowprobe.backends.base import PreparedChunk, State
 from knowprobe.methods.base import Finished, Job, Method
 from knowprobe.requests import Fill, Request, Score
@@ -73,7 +72,7 @@ class Prompted(Method):
     @classmethod
     def run_all(cls, jobs: Sequence[Job]) -> Iterator[Finished]:
         """Run the jobs together, so that a prompt which several of them ask is answered once."""
-        with _few_full_collections():
+        with garbage_collection.few_full_scans():
             chunks, backend = _chunks(jobs), jobs[0].backend
             jobs[0].runner.processes.check_equal(
                 {"kind of device": (backend.device.partition(":")[0], len(chunks))}
@@ -83,17 +82,6 @@ class Prompted(Method):
                 for _, group in groupby(chunks, lambda chunk: chunk.job):
                     own = list(group)
                     yield from _run_chunks(own, jobs, runner.part(_cost(own) / (_cost(chunks) or 1)))
-
-
-@contextmanager
-def _few_full_collections() -> Iterator[None]:
-    """Let Python's cycle collector scan all objects more seldom. With torch imported, a scan takes 0.4 s."""
-    young, middle, old = gc.get_threshold()
-    gc.set_threshold(young, middle, 10 * old)
-    try:
-        yield
-    finally:
-        gc.set_threshold(young, middle, old)
 
 
 def _run_chunks(chunks: Sequence[_Chunk], jobs: Sequence[Job], runner: Runner) -> Iterator[Finished]:

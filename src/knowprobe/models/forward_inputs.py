@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from knowprobe.engine.positions import PAD, Ints
+from knowprobe.engine.tree_masks import additive_mask
 from knowprobe.knowledge.markup import Annotation
 from knowprobe.models.annotated_ids import SECOND_SEGMENT, IdAnnotations, plain_ids
 from knowprobe.models.entity_input import EntityInput, Link
@@ -76,10 +77,9 @@ class InputBuilder:
                 if head := heads.get(row):  # A window may have cut it off.
                     visible[row, own, head] = visible[row, head, own] = True
                     positions[row, own] = positions[row, head.stop - 1] + 1 + np.arange(stop - start)
-        mask = torch.zeros(visible.shape, dtype=self.dtype, device=self.module.device)
         return {
             "position_ids": self._tensor(positions + self.first_position),
-            "attention_mask": mask.masked_fill_(~self._tensor(visible), torch.finfo(self.dtype).min)[:, None],
+            "attention_mask": additive_mask(~self._tensor(visible), self.dtype),
         }
 
     def _embedded(self, tokens: Tensor, spans: Spans) -> Tensor:

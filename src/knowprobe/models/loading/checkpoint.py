@@ -130,8 +130,6 @@ def locate(
     place, sides = Path(model).expanduser(), [Path(path).expanduser() for path in knowledge]
     if not str(model).strip():
         raise KnowprobeError("--model is empty. Give a Hub id or a folder.")
-    if absent := [path for path in sides if not path.exists()]:
-        raise KnowprobeError(f"--knowledge names {absent[0]}, which does not exist.")
     if revision and place.exists():
         raise KnowprobeError(f"--revision is for models on the Hub, and {place} is on this machine.")
     if place.suffix.casefold() == ".gguf" and not place.is_dir():
