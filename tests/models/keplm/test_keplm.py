@@ -14,6 +14,7 @@ import pytest
 import torch
 import transformers
 
+import knowprobe
 from knowprobe import KnowprobeError
 from knowprobe.errors import Unavailable
 from knowprobe.models.entity_input import Link
@@ -248,7 +249,8 @@ def test_without_side_files_there_are_no_entities(ernie):
 def test_knowledge_that_would_go_unused_is_refused(ernie, tiny_bert, tmp_path):
     model, table = ernie / "ernie_base", ernie / "kg_embed"
     assert "--inject" in refusal(tiny_bert, knowledge=[table])
-    assert "does not exist" in refusal(model, knowledge=[tmp_path / "absent"])
+    with pytest.raises(KnowprobeError, match="absent, which does not exist"):
+        knowprobe.run(model, knowledge=tmp_path / "absent", output=tmp_path / "run")
     assert "also needs entity2id.txt" in refusal(model, knowledge=[table / "entity2vec.vec"])
     assert "no side file of ERNIE" in refusal(model, knowledge=[table, ernie / "case.json"])
     assert "--base-model is for" in refusal(model, None, str(tiny_bert))
