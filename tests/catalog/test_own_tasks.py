@@ -327,3 +327,19 @@ def test_a_package_adds_a_task_with_its_reader_and_kind(tmp_path):
     command = [sys.executable, "-m", "knowprobe", "prompts", "--task", "garage", "--set", "word=Volvo"]
     done = subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True)
     assert json.loads(done.stdout)["prompt"] == "Volvo" and "plug-in broken" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("sizes", "clustered"), [([120], False), ([30] * 4, False), ([90, *[1] * 30], False), ([4] * 30, True)]
+)
+def test_a_gate_sees_a_drop_however_few_passages_the_questions_have(sizes, clustered):
+    rows = [{"text": f"Town {it} is in Peru."} for it, size in enumerate(sizes) for _ in range(size)]
+    Path("rows.jsonl").write_text("\n".join(json.dumps(row | {"n": n}) for n, row in enumerate(rows)))
+    item = {"prompt": "Where, {{ n }}?", "context": "{{ text }}", "answer": "Peru"}
+    file = task("extraction", item, method="as_is")
+    ids = [it["id"] for it in knowprobe.prompts(file)]
+    for reply in ("Peru", "Town"):
+        Path("replies.json").write_text(json.dumps([{"id": it, "prediction": reply} for it in ids]))
+        run = knowprobe.score(file, "replies.json", reply, output=reply)
+    assert ("cluster" in run.items("custom.mine").column_names) == clustered
+    assert knowprobe.gate("Peru", "Town").exit_code == 1

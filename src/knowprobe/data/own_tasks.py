@@ -1,6 +1,7 @@
 """Reads the items of a user's YAML task, by putting rows from files or the Hub through its templates."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -23,6 +24,8 @@ from knowprobe.errors import KnowprobeError, unknown
 from knowprobe.requests import BLANK, Mention, Vocabulary
 
 Templates = str | tuple[str, ...]
+# With fewer passages than this, a test that flips whole passages would miss even a large drop.
+_FEWEST_CLUSTERS = 20
 
 
 class DataSplits(BaseModel, frozen=True, extra="forbid"):
@@ -104,7 +107,7 @@ def read_task(folder: Path, task: YamlTask, *, training: bool = False, encoding:
                 raise KnowprobeError(f"{task.file}: {error} ({where}, row {number}).") from error
         return facts
 
-    facts = read(task.data.test)
+    facts = _clustered_by_passage(read(task.data.test))
     dataset = Dataset(facts, len(facts), classes=task.classes)
     if task.vocabulary is not None:
         answers = {it for fact in facts for it in (fact.answer, *fact.also_true) if it}
@@ -118,6 +121,17 @@ def read_task(folder: Path, task: YamlTask, *, training: bool = False, encoding:
         # A generator is trained on each reference as an example of its own.
         train = [replace(fact, references=(text,)) for fact in train for text in fact.references]
     return replace(dataset, train=train, train_rows=len(train), held_out=read(task.data.validation))
+
+
+def _clustered_by_passage(facts: list[Fact]) -> list[Fact]:
+    """Make each passage's questions a cluster, unless most questions are about a few passages.
+
+    A few passages are taken as fixed, as relations are. Kish's effective count allows for their sizes.
+    """
+    sizes = Counter(fact.context for fact in facts if isinstance(fact, Reading))
+    if sizes.total() ** 2 < _FEWEST_CLUSTERS * sum(size**2 for size in sizes.values()):
+        return facts
+    return [replace(fact, cluster=fact.context) if isinstance(fact, Reading) else fact for fact in facts]
 
 
 def read_with_shots(
@@ -236,9 +250,7 @@ def fact_from(task: YamlTask, row: Mapping[str, Any]) -> Fact:
     if task.item.context:
         if (start := (context := one("context")).find(answers[0])) < 0:
             raise ValueError(f"item.answer: '{answers[0][:60]}' is not in the context")
-        reading = Reading(
-            fact.group, prompts[0], answers[0], prompts, context=context, start=start, cluster=context
-        )
+        reading = Reading(fact.group, prompts[0], answers[0], prompts, context=context, start=start)
         return replace(reading, references=tuple(answers), source_id=fact.source_id, critical=critical)
     if task.vocabulary is not None:
         return replace(fact, also_true=tuple(answers[1:]))
