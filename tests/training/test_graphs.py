@@ -4,6 +4,7 @@ import itertools
 import json
 import random
 import re
+import shutil
 
 import numpy as np
 import pyarrow as pa
@@ -318,6 +319,17 @@ def test_what_is_saved_gives_the_rows_of_its_training(run, tmp_path, architectur
     tuned = run(model, f"{task}finetuned", options=QUICK, save=tmp_path / "kept").items(f"{task}finetuned")
     again = run(tmp_path / f"kept/{task}finetuned-seed0", f"{task}as_is", "again").items(f"{task}as_is")
     assert again.drop_columns("id").to_pylist() == tuned.drop_columns(["id", "seed"]).to_pylist()
+
+
+def test_a_saved_model_is_not_given_other_inputs_than_it_was_tuned_on(run, data, tiny_bert, tmp_path):
+    own = shutil.copytree(data, tmp_path / "data")
+    write(own / "umls/entity2textlong.txt", [(name, f"{text} is a city") for name, text in ENTITIES.items()])
+    inputs, saved = {"descriptions": True, "max_length": 40}, tmp_path / "umls.relation_finetuned-seed0"
+    tuned = run(tiny_bert, "umls.relation_finetuned", options=QUICK | inputs, data_dir=own, save=tmp_path)
+    with pytest.raises(KnowprobeError, match="add --set descriptions=true --set max_length=40"):
+        run(saved, "umls.relation_as_is", "default", data_dir=own)
+    again = run(saved, "umls.relation_as_is", "again", options=inputs, data_dir=own)
+    assert again.items("umls.relation_as_is")["rank"] == tuned.items("umls.relation_finetuned")["rank"]
 
 
 @pytest.mark.parametrize("task", ["umls.finetuned", "umls.bi_finetuned", "umls.relation_finetuned"])

@@ -38,6 +38,7 @@ class GraphModel(LinearHeadModel):
     on the batch, so candidates that close to the gold may change sides.
     """
 
+    input_options = ("descriptions", "max_length")
     passes_per_example = 1
     cheaper = ""
     """This begins the advice for a task that takes too many passes, if another model would need fewer."""

@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
@@ -23,6 +23,7 @@ from knowprobe.models.model import Model
 from knowprobe.models.passages import Passage
 from knowprobe.models.weight_names import body_weights
 from knowprobe.requests import Answer, Encode
+from knowprobe.results.record import settings
 from knowprobe.runner.progress import Advance
 from knowprobe.runner.runner import Runner
 
@@ -62,9 +63,11 @@ class TaskModel(nn.Module, ABC):
     A subclass takes the options of the kind's `Head` as further keyword arguments.
     """
 
-    def __init__(self, model: Model, dataset: Dataset, max_length: int, markers: Sequence[str]) -> None:
+    def __init__(self, model: Model, dataset: Dataset, options: Mapping[str, Any]) -> None:
         super().__init__()
-        self.model, self.dataset, self.max_length, self.markers = model, dataset, max_length, tuple(markers)
+        self.model, self.dataset, self.options = model, dataset, options
+        self.max_length: int = options["max_length"]
+        self.markers: tuple[str, ...] = tuple(options.get("markers", ()))
 
     def check(self, workload: Workload) -> list[str]:
         """Raise `Unavailable` if this model cannot do the work, and return any notes for the user."""
@@ -118,6 +121,8 @@ class LinearHeadModel(TaskModel):
     mentions = 0
     """How many mentions each text has."""
     dropout: ClassVar[float] = 0.1
+    input_options: ClassVar[tuple[str, ...]] = ()
+    """The task's options that `save` records, since the head has to be used with the same values."""
     _has_transformers_head = False
 
     def __init__(self, *common: Any) -> None:
@@ -140,6 +145,10 @@ class LinearHeadModel(TaskModel):
         with safe_open(self.model.head_file, "pt") as saved:
             classes, markers = (tuple(json.loads(saved.metadata()[key])) for key in ("classes", "markers"))
             rows = self.adopt_saved_head(classes, markers)
+            tuned_with = json.loads(saved.metadata().get("options", "{}"))
+            if other := {name: it for name, it in tuned_with.items() if self.options.get(name, it) != it}:
+                wanted = " ".join(f"--set {it}" for it in settings(other))
+                raise Unavailable(f"the checkpoint was tuned on other inputs; add {wanted}")
             self.init_head()
             self.linear.load_state_dict({name: saved.get_tensor(name)[rows] for name in ("weight", "bias")})
 
@@ -177,6 +186,8 @@ class LinearHeadModel(TaskModel):
     def save(self, folder: Path) -> None:
         super().save(folder)
         described = {"classes": json.dumps(self.classes), "markers": json.dumps(self.markers)}
+        if recorded := {name: self.options[name] for name in self.input_options if name in self.options}:
+            described["options"] = json.dumps(recorded)
         save_file(self.linear.state_dict(), folder / HEAD_FILE, described)
 
     def map_in_blocks(
@@ -202,8 +213,6 @@ class LinearHeadModel(TaskModel):
 
 def task_model_for(task: "Task", model: Model) -> TaskModel:
     """Wrap the model in the `TaskModel` that the task's kind names. The result has no head yet."""
-    head, options = task.kind.head(task.dataset), task.method.model_dump()
-    found: TaskModel = resolve_name(head.model_class)(
-        model, task.dataset, options["max_length"], options.get("markers", ()), **head.options
-    )
+    head, options = task.kind.head(task.dataset), {**task.protocol.options, **task.method.model_dump()}
+    found: TaskModel = resolve_name(head.model_class)(model, task.dataset, options, **head.options)
     return found
