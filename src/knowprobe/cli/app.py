@@ -1,8 +1,6 @@
 """Defines the `knowprobe` command. It exits with 0 on success, 1 for a regression and 2 for an error."""
 
-import atexit
 import errno
-import gc
 import sys
 import traceback
 from collections.abc import Callable
@@ -78,8 +76,6 @@ def _root(
 def main() -> None:
     """Run the command line, and turn every error into a message and exit status 2."""
     protect_streams()
-    # Python's cycle collector would otherwise scan all of torch's objects several times as it exits.
-    atexit.register(gc.freeze)
     try:
         app()
     except KnowprobeError as error:
