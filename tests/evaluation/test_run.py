@@ -243,7 +243,12 @@ def test_finished_chunks_outlive_an_interruption(run, passes, small_chunks, monk
     passes.clear()
     resumed = run(precision="fp32")
     assert sum(passes) == 200 - kept
-    assert resumed.items("lama.trex") == run(precision="fp32", output=tmp_path / "fresh").items("lama.trex")
+    found, fresh = (
+        it.items("lama.trex") for it in (resumed, run(precision="fp32", output=tmp_path / "fresh"))
+    )
+    assert found.drop(["confidence"]) == fresh.drop(["confidence"])
+    # The two runs have other batches, on which the last bit of a probability depends in torch 2.11.
+    assert found["confidence"].to_pylist() == pytest.approx(fresh["confidence"].to_pylist(), abs=1e-7)
 
 
 KILLED = """

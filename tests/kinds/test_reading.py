@@ -213,14 +213,14 @@ def test_a_long_question_widens_its_window_or_is_left_out(model):
 def test_targets_point_at_the_answer_only_where_a_window_has_all_of_it(model):
     context = "in " * 9 + "New York" + " of" * 12
     fact = Reading("all", "a", "New York", ("",), context=context, start=context.index("New"))
-    (example,) = SpanExtractor(model, None, 14, (), overlap=4, most_tokens=30).examples([fact])
+    (example,) = SpanExtractor(model, None, {"max_length": 14}, overlap=4, most_tokens=30).examples([fact])
     spans = zip(example.passages, example.target[::2], example.target[1::2], strict=True)
     texts = [model.tokenizer.decode(passage.ids[first : last + 1]) for passage, first, last in spans]
     assert texts == ["[CLS]", "New York", "[CLS]", "[CLS]"]
 
 
 def test_the_loss_of_a_batch_is_the_mean_of_its_questions(model, data):
-    learner = SpanExtractor(model, None, 24, (), overlap=6, most_tokens=30).eval()
+    learner = SpanExtractor(model, None, {"max_length": 24}, overlap=6, most_tokens=30).eval()
     learner.init_head()
     examples = learner.examples(read_squad(data).facts[:8])
     assert len({len(it.passages) for it in examples}) > 1

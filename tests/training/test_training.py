@@ -183,7 +183,9 @@ def test_a_batch_that_does_not_fit_gives_the_same_gradient():
         for i in range(7)
     ]
     learner = Classifier(
-        Model(*make_tiny("bert"), "masked"), Dataset(facts, 7, classes=("a", "b")), 32, ["@"]
+        Model(*make_tiny("bert"), "masked"),
+        Dataset(facts, 7, classes=("a", "b")),
+        {"max_length": 32, "markers": ["@"]},
     )
     learner.init_head()
     batch = learner.eval().examples(facts)

@@ -181,11 +181,15 @@ class Search:
 
     def _sample_steps(self, prompts: Prompts, network: Network) -> tuple[Tensor, Tensor]:
         """Returns the tokens, [prompt, step], and the logits of a few steps of `generate`."""
-        with self._settings(Rules(_CHECKED_TOKENS), network), network.mixed_precision(torch.float32):
-            written = self._module.generate(
-                **self._inputs(prompts, network), output_logits=True, return_dict_in_generate=True
-            )
-        return written.sequences[:, -_CHECKED_TOKENS:], torch.stack(written.logits, dim=1).float()
+        # On MPS, transformers 5.17 fails if it is to return a seq2seq model's logits, so a hook keeps them.
+        logits: list[Tensor] = []
+        with (
+            self._settings(Rules(_CHECKED_TOKENS), network),
+            network.mixed_precision(torch.float32),
+            self._module.register_forward_hook(lambda _, __, it: logits.append(it.logits[:, -1].clone())),
+        ):
+            written = self._module.generate(**self._inputs(prompts, network))
+        return written[:, -_CHECKED_TOKENS:], torch.stack(logits, dim=1).float().to(written.device)
 
     def _ignores_padding(self, network: Network) -> bool:
         """True if padding changes no logit. It does with absolute positions or a recurrent state."""

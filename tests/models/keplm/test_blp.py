@@ -32,7 +32,7 @@ def test_every_case(shared, task_data, scripts, command, number):
     case = fixture.cases[number]
     fixture.path, fixture.knowledge = case["file"], [*fixture.knowledge, scripts]
     dataset = read_inductive(task_data, graph="WN18RR")
-    scorer = BiEncoder(fixture.load(), dataset, 32, (), negatives=1, margin=1)
+    scorer = BiEncoder(fixture.load(), dataset, {"max_length": 32}, negatives=1, margin=1)
     scorer.load_head()
     passages = scorer.tokenizer.entities(np.arange(5))
     assert [list(it.ids) for it in passages] == [list(filter(None, it)) for it in case["inputs"]["input_ids"]]

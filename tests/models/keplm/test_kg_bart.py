@@ -74,7 +74,7 @@ def test_training_feeds_the_start_and_the_target(shared, task_data):
     fixture = Fixture(shared, "kg_bart")
     model, facts = fixture.load().trainable_copy(), [fact_of(it["concepts"][0]) for it in fixture.cases[:2]]
     tuned = TextGenerator(
-        model, read_commongen(task_data), 64, (), requests=lambda *_: (Generate(""),)
+        model, read_commongen(task_data), {"max_length": 64}, requests=lambda *_: (Generate(""),)
     ).eval()
     examples = tuned.examples(facts)
     assert [0, *examples[0].target] == [*fixture.cases[0]["inputs"]["decoder_input_ids"][0], 2]

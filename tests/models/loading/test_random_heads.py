@@ -148,9 +148,9 @@ def test_a_random_task_head_does_not_answer_as_it_is(tmp_path):
         InMemory(module, tokenizer).opened(None) as model,
         pytest.raises(Unavailable, match="has no question"),
     ):
-        SpanExtractor(model, None, 32, (), overlap=8, most_tokens=4).load_head()
+        SpanExtractor(model, None, {"max_length": 32}, overlap=8, most_tokens=4).load_head()
     module.save_pretrained(tmp_path / "tuned")
     with InMemory(type(module).from_pretrained(tmp_path / "tuned"), tokenizer).opened(None) as model:
-        extractor = SpanExtractor(model, None, 32, (), overlap=8, most_tokens=4)
+        extractor = SpanExtractor(model, None, {"max_length": 32}, overlap=8, most_tokens=4)
         extractor.load_head()
         assert extractor([Passage(tuple(model.sample.tolist()))]).shape == (1, len(model.sample), 2)
