@@ -114,9 +114,10 @@ def graph_task(name: str) -> Task:
 
 
 def kg_bert(folder: Path) -> Case:
-    """The cross-encoder. The plain loop reads every candidate for each end of a triple."""
-    saved = save(
-        transformers.BertForSequenceClassification.from_pretrained(MINILM), MINILM, folder / "KG-BERT"
+    """The cross-encoder. It is tuned first, since a random head would make most candidates close calls."""
+    options = {"epochs": 1, "seeds": 1}
+    knowprobe.run(
+        MINILM, "umls.finetuned", limit=1, options=options, output=folder / "run", save=folder, quiet=True
     )
 
     def lines(items: set[str]) -> list[dict]:
@@ -127,7 +128,8 @@ def kg_bert(folder: Path) -> Case:
         asked = [own for h, r, t in known for it in entities for own in ((it, r, t), (h, r, it))]
         return [{"prompt": " [SEP] ".join(it)} for it in asked]
 
-    return Case("umls.as_is", "encode", 30, {"encoder": saved}, lines=lines)
+    release = {"model": folder / "umls.finetuned-seed0"}
+    return Case("umls.as_is", "encode", 60, {"encoder": MINILM}, release=release, lines=lines)
 
 
 def blp(folder: Path) -> Case:
