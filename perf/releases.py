@@ -157,7 +157,7 @@ def blp(folder: Path) -> Case:
 
 def cases(folder: Path) -> Iterator[Case]:
     torch.manual_seed(0)
-    for write in (kg_bert, blp, sentilare, comet_2020, kg_bart, rag):
+    for write in (rag, kg_bart, comet_2020, sentilare, blp, kg_bert):
         yield write(folder)
 
 

@@ -22,6 +22,7 @@ from transformers.modeling_outputs import BaseModelOutput
 from knowprobe import ties
 from knowprobe.data.facts import Fact
 from knowprobe.engine.batches import Batcher, token_budget
+from knowprobe.engine.decoding import generation_tokens
 from knowprobe.engine.forward import Forward
 from knowprobe.engine.positions import Ints, lengths_of
 from knowprobe.engine.rescoring import Precision
@@ -179,9 +180,11 @@ class OwnInputModel(Model, Generic[Source]):
     def _computing_in(self, dtype: torch.dtype) -> AbstractContextManager[object]:
         return self._forward.mixed_precision(dtype)
 
-    def _run_batches(self, sources: Sequence[Source], work: Callable[[Ints], None], extra: int) -> None:
+    def _run_batches(
+        self, sources: Sequence[Source], work: Callable[[Ints], None], tokens: int, extra: int
+    ) -> None:
         widths = np.array([self.width(source) for source in sources], np.int64)
-        batcher = Batcher.of(4 * token_budget(self.device), self.batch_size)
+        batcher = Batcher.of(tokens, self.batch_size)
         batcher.run(widths, work, padding=self.padding, extra=extra)
 
     def _score(self, asked: dict[Score, Source], advance: Callable[[float], None]) -> dict[Score, Answer]:
@@ -204,7 +207,8 @@ class OwnInputModel(Model, Generic[Source]):
             advance(len(rows) / len(pairs))
 
         # A position's logits take the memory of several tokens.
-        self._run_batches([it for it, _ in pairs], work, 4 * max((len(it) for _, it in pairs), default=0))
+        extra = 4 * max((len(it) for _, it in pairs), default=0)
+        self._run_batches([it for it, _ in pairs], work, 4 * token_budget(self.device), extra)
         check_finite(values)
         value_of = dict(zip(pairs, values, strict=True))
         answers: dict[Score, Answer] = dict.fromkeys(asked, TOO_LONG)
@@ -249,7 +253,8 @@ class OwnInputModel(Model, Generic[Source]):
             stored, self.module.generation_config = self.module.generation_config, settings
             try:
                 extra = settings.max_new_tokens * settings.num_beams
-                self._run_batches([asked[request] for request in requests], work, extra)
+                sources = [asked[request] for request in requests]
+                self._run_batches(sources, work, generation_tokens(self.device), extra)
             finally:
                 self.module.generation_config = stored
 

@@ -1,16 +1,21 @@
 """Runs transformers' RAG classes on passages that BM25 finds, and that DPR scores if it is given."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 from transformers import GenerationConfig, LogitsProcessorList, RagTokenForGeneration
 from transformers.modeling_outputs import BaseModelOutput
 
 from knowprobe.data.facts import Fact
+from knowprobe.engine.batches import Batcher, token_budget
+from knowprobe.engine.positions import Ints
 from knowprobe.errors import KnowprobeError
 from knowprobe.knowledge.injector import AnyRequest, KnowledgeInjector, Layout, LinkCoverage, has_name
 from knowprobe.knowledge.linking import FactPrompt
@@ -120,6 +125,22 @@ def _question(prompt: str, fact: Fact) -> str:
     return fact.subject if question == f"{fact.subject}?" else question
 
 
+def _encode_by_length(
+    forward: Callable[..., Any], input_ids: Tensor, attention_mask: Tensor, **_: Any
+) -> BaseModelOutput:
+    """Runs an encoder on passages of similar length at a time, where RAG would pad all to the longest."""
+    lengths = attention_mask.sum(dim=1).cpu().numpy()
+
+    def encode(rows: Ints) -> tuple[Ints, Tensor]:
+        part = rows.tolist(), slice(int(lengths[rows].max()))
+        states = forward(input_ids=input_ids[part], attention_mask=attention_mask[part])[0]
+        return rows, functional.pad(states, (0, 0, 0, input_ids.shape[1] - states.shape[1]))
+
+    batcher = Batcher(token_budget(input_ids.device))
+    rows, states = zip(*batcher.results(lengths, encode, padding=0.1), strict=True)
+    return BaseModelOutput(last_hidden_state=torch.cat(states)[np.concatenate(rows).argsort().tolist()])
+
+
 @dataclass(eq=False)
 class Rag(OwnInputModel[str]):
     """Holds RAG. `module` is its generator, and a source is the text of a question."""
@@ -139,6 +160,8 @@ class Rag(OwnInputModel[str]):
         self.architecture, self.parameters = "rag", self.rag.num_parameters()
         if encoder := self.retriever.passage_encoder:
             encoder.module.to(self.device).eval()
+        generator_encoder = self.module.get_encoder()
+        generator_encoder.forward = partial(_encode_by_length, generator_encoder.forward)
         self.injector = KnowledgeInjector(layout=QuestionLayout(self.retriever))
         self._length = min(self.rag.config.max_combined_length, self.context)
         self._start = decoder_start(self.module)
