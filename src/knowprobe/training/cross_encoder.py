@@ -114,7 +114,7 @@ class TripleClassifier(_CrossEncoder):
 class LinkPredictor(TripleClassifier):
     """Ranks by the raw logit for true, as KG-BERT does. The probability can give another order."""
 
-    cheaper = "the bi-encoder (bi_finetuned), "
+    advice_on_cost = "the bi-encoder (bi_finetuned), "
 
     def dtype_for(self, precision: str) -> torch.dtype:
         """Return 16 bits where they are faster, since `predict` scores close candidates again in fp32."""

@@ -40,8 +40,8 @@ class GraphModel(LinearHeadModel):
 
     input_options = ("descriptions", "max_length")
     passes_per_example = 1
-    cheaper = ""
-    """This begins the advice for a task that takes too many passes, if another model would need fewer."""
+    advice_on_cost = ""
+    """This names a model that needs fewer passes, for the message that refuses a task as too costly."""
 
     def __init__(self, *common: Any, negatives: int) -> None:
         super().__init__(*common)
@@ -79,7 +79,7 @@ class GraphModel(LinearHeadModel):
         cost += f", roughly {duration(max(1, seconds))} on this device"
         if answering > _most_passes():
             raise Unavailable(
-                f"it takes {cost}. Ask for less, with {self.cheaper}--limit or fewer seeds, "
+                f"it takes {cost}. Ask for less, with {self.advice_on_cost}--limit or fewer seeds, "
                 f"or allow it with {MOST_PASSES_VARIABLE}={answering}"
             )
         return [f"{cost}."]

@@ -68,7 +68,7 @@ def labelled_sentence(
 
 
 def clustered_by_sentence(facts: Iterable[Fact]) -> list[Fact]:
-    """Return the facts with their sentence as their cluster, for data that asks of several mentions in it."""
+    """Return the facts with their sentence as their cluster, for data with several items in a sentence."""
     return [replace(fact, cluster=fact.prompts[0]) for fact in facts]
 
 
